@@ -1,0 +1,56 @@
+"""Steady video from a shot's passes and a prompt. Names load on first use, so that importing is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from videocontrolnet.errors import InputError, ModelError, OutputError, SettingsError, VcnError
+from videocontrolnet.progress import Progress
+from videocontrolnet.settings import Control, Lora, ModelSettings, Picture, Settings, ShotSettings
+
+if TYPE_CHECKING:
+    from videocontrolnet.metrics import evaluate
+    from videocontrolnet.models import load_model
+    from videocontrolnet.previews import preview
+    from videocontrolnet.readers import open_shot
+    from videocontrolnet.rendering import render
+    from videocontrolnet.scenes import generate_shot
+    from videocontrolnet.shot import Shot
+
+__version__ = "0.1.0"
+__all__ = [
+    "Control",
+    "InputError",
+    "Lora",
+    "ModelError",
+    "ModelSettings",
+    "OutputError",
+    "Picture",
+    "Progress",
+    "Settings",
+    "SettingsError",
+    "Shot",
+    "ShotSettings",
+    "VcnError",
+    "evaluate",
+    "generate_shot",
+    "load_model",
+    "open_shot",
+    "preview",
+    "render",
+]
+
+_MODULES = {
+    "Shot": "shot",
+    "evaluate": "metrics",
+    "generate_shot": "scenes",
+    "load_model": "models",
+    "open_shot": "readers",
+    "preview": "previews",
+    "render": "rendering",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Thin callers of the API: the command line and the web page."""

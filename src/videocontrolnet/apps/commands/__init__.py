@@ -1,0 +1,1 @@
+"""A module a command. Each has a function `command`; heavy imports stay inside it."""

@@ -1,0 +1,1 @@
+"""The protocols that methods see, and the sampler over them."""

@@ -1,0 +1,1 @@
+"""Tracks, warping, visibility and geometry: plain functions on tensors."""

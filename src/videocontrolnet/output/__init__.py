@@ -1,0 +1,1 @@
+"""Frames, video, provenance and the run record."""

@@ -1,0 +1,122 @@
+"""A shot: frames read on demand, in one set of conventions.
+
+Frames are indexed by t from 0; `numbers` holds the source's own numbering. Everything is a CPU tensor, channels first,
+float32 or bool, and must not be changed in place: it may be cached. Pixel centres are at whole coordinates, x right and
+y down. Camera axes are x right, y down, z forward.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from videocontrolnet.errors import InputError, SettingsError
+
+
+class Motion(NamedTuple):
+    """Where the pixels of a frame are in a neighbouring one."""
+
+    flow: Tensor  # [2,H,W] pixels, x then y, on this frame's grid; finite, with the sky's true motion; 0 across a cut
+    visible: Tensor  # [H,W] true where the point is in the neighbour's picture and not hidden; false across a cut
+
+
+@dataclass(frozen=True)
+class Camera:
+    intrinsics: Tensor  # [3,3] in pixels
+    to_world: Tensor | None = None  # [4,4] float64, if the whole pose is known
+
+
+class Shot(ABC):
+    """What every reader and the scene generator give. Its methods may be called from several threads at once."""
+
+    name: str  # for messages and the run record: never an absolute path
+    numbers: tuple[int, ...]
+    size: tuple[int, int]  # width, height
+    passes: frozenset[str]  # which of depth, normal, colour, alpha and object_index can be asked for
+    fps: Fraction | None = None
+    files: tuple[Path, ...] = ()  # every file that the shot reads
+    audio: Path | None = None  # a file whose sound belongs to the shot
+    exact: bool = True  # false if motion or depth is estimated from the pictures
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def index(self, number: int) -> int:
+        """The t of the frame that the source numbers so."""
+        if number not in self.numbers:
+            raise SettingsError(f"{self.name} has no frame {number}; it has {self.numbers[0]} to {self.numbers[-1]}.")
+        return self.numbers.index(number)
+
+    @abstractmethod
+    def forward(self, t: int) -> Motion:
+        """From t to t + 1, for all but the last frame."""
+
+    @abstractmethod
+    def backward(self, t: int) -> Motion:
+        """From t to t - 1, for all but the first frame."""
+
+    def cut(self, t: int) -> bool:
+        """Whether there is a cut between t and t + 1."""
+        return False
+
+    def depth(self, t: int) -> Tensor:
+        """[H,W] planar depth, positive, inf on sky."""
+        raise self._lacks("depth")
+
+    def normal(self, t: int) -> Tensor:
+        """[3,H,W] unit normals in camera axes, 0 on sky. A wall that faces the camera has (0, 0, -1)."""
+        raise self._lacks("normal")
+
+    def colour(self, t: int) -> Tensor:
+        """[3,H,W] sRGB in [0, 1], not premultiplied."""
+        raise self._lacks("colour")
+
+    def alpha(self, t: int) -> Tensor:
+        """[H,W] coverage in [0, 1]."""
+        raise self._lacks("alpha")
+
+    def object_index(self, t: int) -> Tensor:
+        """[H,W] int32, 0 on sky."""
+        raise self._lacks("object index")
+
+    def camera(self, t: int) -> Camera | None:
+        """The perspective camera, as far as it is known."""
+        return None
+
+    def thinned(self, stride: int) -> "Shot":
+        """The shot at every stride-th pixel, for planning. A reader overrides this to derive less."""
+        return self if stride == 1 else _Thinned(self, stride)
+
+    def _lacks(self, what: str) -> InputError:
+        return InputError(f"{self.name} has no {what} pass; render the shot again with that pass.")
+
+
+class _Thinned(Shot):
+    """Depth and motion at pixels [::stride, ::stride], with flow in the thinned picture's pixels."""
+
+    def __init__(self, shot: Shot, stride: int) -> None:
+        self._shot, self._stride = shot, stride
+        self.name, self.numbers, self.exact = shot.name, shot.numbers, shot.exact
+        self.size = (-(-shot.size[0] // stride), -(-shot.size[1] // stride))
+        self.passes = shot.passes & {"depth"}
+
+    def forward(self, t: int) -> Motion:
+        return self._motion(self._shot.forward(t))
+
+    def backward(self, t: int) -> Motion:
+        return self._motion(self._shot.backward(t))
+
+    def cut(self, t: int) -> bool:
+        return self._shot.cut(t)
+
+    def depth(self, t: int) -> Tensor:
+        return self._thin(self._shot.depth(t))
+
+    def _motion(self, motion: Motion) -> Motion:
+        return Motion(self._thin(motion.flow) / self._stride, self._thin(motion.visible))
+
+    def _thin(self, field: Tensor) -> Tensor:
+        return field[..., :: self._stride, :: self._stride].contiguous()

@@ -1,0 +1,128 @@
+"""Settings as a run record holds them: in the command line's spelling, with paths that tell nothing of the machine."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from videocontrolnet.errors import InputError
+from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, ShotSettings, flag
+
+FORMAT = 1  # of run.json. Fields may be added without raising it; a change of meaning raises it.
+PROGRAM = "videocontrolnet"
+PATH_FIELDS = ("model", "controlnet", "tiny_vae", "lora", "depth_model", "keep_mask", "picture")
+PRESETS = ("sd15", "sdxl", "sd15-fast", "sdxl-fast", "mini")
+
+AnySettings = Settings | ModelSettings | ShotSettings
+_FIELDS = {spec.name: spec for group in get_args(AnySettings) for spec in fields(group)}
+
+
+def spelled(spec: Field[Any], value: Any) -> Any:
+    """A field's value as JSON that the settings take back."""
+    if value is None:
+        return None
+    show = spec.metadata.get("show", str) if "parse" in spec.metadata else lambda item: item
+    return [show(item) for item in value] if spec.metadata.get("repeat") else show(value)
+
+
+def recipe(*groups: AnySettings, paths: Callable[[str, str], str] | None = None) -> dict[str, Any]:
+    """Every field of the settings, by name. `paths` spells a local path, given its field's name and the path."""
+    values = {spec.name: getattr(group, spec.name) for group in groups for spec in fields(group)}
+    respell = paths or (lambda _, path: portable(path))
+    return {name: spelled(_FIELDS[name], _with_paths(name, value, _local(respell))) for name, value in values.items()}
+
+
+def portable(path: str | Path) -> str:
+    """A path from the working folder or from home, or else its last name alone. It always starts with . or ~."""
+    whole, home = Path(os.path.abspath(Path(path).expanduser())), Path.home()  # noqa: PTH100 (links stay as named)
+    private = {home.name, os.environ.get("USER"), os.environ.get("USERNAME"), "home", "Users"}
+    near = Path(os.path.relpath(whole)) if whole.anchor == Path.cwd().anchor else whole
+    starts = {".": near} if len(os.path.commonprefix([whole.parts, Path.cwd().parts])) > 1 else {}
+    if Path(path).is_absolute() and ".." in near.parts:
+        starts = {}
+    if whole.is_relative_to(home) and home.name:
+        starts["~"] = whole.relative_to(home)
+    for start, rest in starts.items():
+        if not private & set(rest.parts):
+            return f"{start}/{rest.as_posix()}"
+    return f"./{'unnamed' if whole.name in private else whole.name}"
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Give the run.json that a run wrote.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid JSON ({error}). Give the run.json that a run wrote.") from error
+    shape = {"format": int, "settings": dict}
+    if not isinstance(record, dict) or not all(isinstance(record.get(key), kind) for key, kind in shape.items()):
+        raise InputError(f"{file} is not a run record: it needs a format and settings, as a run's run.json has.")
+    if record["format"] > FORMAT:
+        raise InputError(f"{file} has format {record['format']}, from a later {PROGRAM}; upgrade to read it.")
+    return record
+
+
+def read_recipe(file: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """A record's settings by field name, under those `given`. What they make pointless is dropped."""
+    file = file / "run.json" if file.is_dir() else file
+    stored = {name: value for name, value in read_record(file)["settings"].items() if name not in given}
+    method = given.get("method")
+    values = {}
+    for name, value in stored.items():
+        spec = _checked(file, name, value)
+        if value is not None and (method is None or spec.metadata.get("method", method) == method):
+            parse = spec.metadata.get("parse") if name in PATH_FIELDS else None
+            value = [parse(item) for item in value] if parse else value
+            values[name] = _with_paths(name, value, lambda name, path: _found(file, name, path))
+    return values | given
+
+
+def _checked(file: Path, name: str, value: Any) -> Field[Any]:
+    """A record may have been edited by hand."""
+    if name not in _FIELDS:
+        raise InputError(f"{file} has a setting {name!r} that this version does not know; remove it, or upgrade.")
+    spec = _FIELDS[name]
+    kind = (get_args(spec.type) or (spec.type,))[0]
+    kinds = {"fps": (str, int, float)}.get(name) or (
+        (str,) if "parse" in spec.metadata else (float, int) if kind is float else (kind,)
+    )
+    repeat = spec.metadata.get("repeat", False)
+    items = value if isinstance(value, list) else [value]
+    if value is not None and (isinstance(value, list) != repeat or any(type(item) not in kinds for item in items)):
+        wanted = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}[kinds[0]]
+        raise InputError(f"{file}: {name} is {json.dumps(value)}; give {'a list, each ' * repeat}{wanted}.")
+    return spec
+
+
+def _with_paths(name: str, value: Any, change: Callable[[str, str], str]) -> Any:
+    if name not in PATH_FIELDS or value is None:
+        return value
+    if isinstance(value, Lora):
+        return value._replace(source=change(name, value.source))
+    if isinstance(value, Picture):
+        return value._replace(path=change(name, value.path))
+    if isinstance(value, tuple | list):
+        return tuple(_with_paths(name, item, change) for item in value)
+    return change(name, str(value))
+
+
+def _local(change: Callable[[str, str], str]) -> Callable[[str, str], str]:
+    """The change, for paths only: presets and hub ids stay as they are."""
+
+    def changed(name: str, text: str) -> str:
+        local = text.startswith((".", "~")) or Path(text).is_absolute() or Path(text).exists()
+        return change(name, text) if local and not (name == "model" and text in PRESETS) else text
+
+    return changed
+
+
+def _found(file: Path, name: str, path: str) -> str:
+    if not path.startswith((".", "~")):
+        return path
+    for start in (Path.cwd(), file.absolute().parent, file.absolute().parent.parent):
+        if (start / Path(path).expanduser()).exists():
+            return str(start / Path(path).expanduser())
+    raise InputError(f"{file} names {path}, which is not here or beside it; say where it is with {flag(name)}.")

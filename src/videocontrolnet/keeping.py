@@ -1,0 +1,158 @@
+"""Objects that stay as rendered: the shot's own colour over the generated frame.
+
+A pixel on an object's outline is a mix, colour = a * object + (1 - a) * old background. Pasting it would leave a halo
+of the old background, and a hard mask would leave steps. So both colours are taken from the unmixed pixels nearby, the
+coverage a is read from the mix where the mask does not give it, and only the object's share is kept.
+"""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from videocontrolnet.errors import InputError, SettingsError
+from videocontrolnet.settings import Settings
+from videocontrolnet.shot import Shot
+
+GAMMA = 2.2  # a renderer mixes light, not sRGB values
+REACH = 3  # pixels within which an outline looks for unmixed colours
+DIMMEST_WHITE = 0.7  # Blender's default views save a mask's white at about 0.8
+DITHER = 2.5 / 255  # and add noise to it
+OUTLINE_CHUNK = 1 << 16  # outline pixels unmixed at once
+
+
+class Keeper:
+    """Lays what `keep_mask` and `keep_index` choose over generated frames. Refuses bad choices when it is made."""
+
+    files: tuple[Path, ...] = ()  # the masks
+
+    def __init__(self, shot: Shot, settings: Settings) -> None:
+        self._shot, self._indices = shot, settings.keep_index
+        self._masks: dict[int, Path] = {}
+        if (settings.keep_mask or self._indices) and "colour" not in shot.passes:
+            raise InputError(f"{shot.name} has no colour to keep; render it again with the Combined pass, or add rgb/.")
+        if self._indices:
+            _check_indices(shot, self._indices)
+        if settings.keep_mask:
+            self._masks = _find_masks(Path(settings.keep_mask), shot, settings.frames)
+            self.files = tuple(self._masks.values())
+
+    def __call__(self, t: int, image: Tensor) -> Tensor:
+        """The generated frame [3,H,W], at the shot's size, with the kept objects over it."""
+        if not self._masks and not self._indices:
+            return image
+        shot, mask = self._shot, torch.zeros(image.shape[1:])
+        if self._masks:
+            mask = _read_mask(self._masks[shot.numbers[t]], shot)
+        for index in self._indices:
+            mask = mask.masked_fill(shot.object_index(t) == index, 1)
+        alpha = shot.alpha(t).to(image.device) if "alpha" in shot.passes else None
+        return composite(shot.colour(t).to(image.device), mask.to(image.device), image, alpha)
+
+
+def composite(colour: Tensor, mask: Tensor, image: Tensor, alpha: Tensor | None = None) -> Tensor:
+    """`colour` [3,H,W] over `image` where `mask` [H,W] is 1. The mask may be hard, antialiased or feathered.
+
+    `alpha` is the colour's own, which tells an outline's coverage against a transparent film.
+    """
+    full, empty = mask == 1, mask == 0
+    soft = ~(full | empty)
+    stepped = (full & _grown(empty)) | (empty & _grown(full))
+    result = torch.lerp(image, colour, mask)
+    outline = stepped | (soft & _grown(_grown(full) | _grown(empty)))
+    for points in outline.nonzero().split(OUTLINE_CHUNK):
+        y, x = points.T
+        coverage, share = _unmix(colour, alpha, mask, outline | soft, points)
+        light = share + (1 - coverage) * image[:, y, x].clamp(min=0) ** GAMMA
+        result[:, y, x] = light.clamp(0, 1) ** (1 / GAMMA)
+    return result
+
+
+def _grown(region: Tensor) -> Tensor:
+    padded = F.pad(region, (1, 1, 1, 1))
+    rows = padded[:-2] | padded[1:-1] | padded[2:]
+    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
+
+
+def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """For outline pixels [N,2] (y, x): the object's coverage [N], and its share [3,N] of their linear light."""
+    steps = torch.arange(-REACH, REACH + 1, device=mask.device)
+    offsets = torch.cartesian_prod(steps, steps)
+    y, x = ((points[:, axis, None] + offsets[:, axis]).clamp(0, mask.shape[axis] - 1) for axis in (0, 1))
+    squared_distance, centre = offsets.square().sum(1), len(offsets) // 2
+    light = colour[:, y, x] ** GAMMA  # [3,N,K]
+    if alpha is not None:
+        light = torch.cat([light * alpha[y, x], alpha[None, y, x]])
+    near, own = mask[y, x], light[..., centre]
+
+    # Mixed pixels count only where there is no other: in a thin object, or a narrow gap.
+    weight = torch.exp(-squared_distance / 2) * torch.where(mixed[y, x], 1e-3, 1.0)
+    front, front_variance = _moments(light, weight * near**4)
+    back, back_variance = _moments(light, weight * (1 - near) ** 4)
+
+    # The mix tells the coverage as far as the colours differ by more than their texture; else the mask's shape does.
+    contrast, doubt = front - back, 2 * (front_variance + back_variance) + 1e-5
+    shape = near @ torch.softmax(-squared_distance / 0.7, 0)
+    measured = (((own - back) * contrast).sum(0) + doubt * shape) / (contrast.square().sum(0) + doubt)
+    given = near[:, centre]
+    plausible = measured.clamp((shape - 0.4).clamp(min=0), (shape + 0.4).clamp(max=1))
+    coverage = torch.where((given > 0) & (given < 1), given, plausible)
+
+    # What the two colours leave unexplained is texture, and belongs to whichever fills more of the pixel.
+    texture = own - torch.lerp(back, front, coverage)
+    share = coverage * front + texture * coverage**2 / (coverage**2 + (1 - coverage) ** 2)
+    return coverage, share[:3]
+
+
+def _moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted mean [C,N] of values [C,N,K], and their variance [N] summed over channels."""
+    weight = weight / weight.sum(-1, keepdim=True).clamp(min=1e-30)
+    mean = (values * weight).sum(-1)
+    return mean, ((values - mean[..., None]).square() * weight).sum((0, 2))
+
+
+def _check_indices(shot: Shot, indices: tuple[int, ...]) -> None:
+    if "object_index" not in shot.passes:
+        raise InputError(
+            f"--keep-index needs the Object Index pass, which {shot.name} lacks; "
+            "turn on View Layer > Passes > Data > Object Index in Cycles, or give --keep-mask."
+        )
+    seen: set[int] = set()
+    for t in range(len(shot)):
+        seen.update(shot.object_index(t).unique().tolist())
+        if seen.issuperset(indices):
+            return
+    raise SettingsError(
+        f"--keep-index is {min(set(indices) - seen)}, but {shot.name} shows only {', '.join(map(str, sorted(seen)))}; "
+        "give one of those, or set the object's Relations > Pass Index and render the shot again."
+    )
+
+
+def _find_masks(folder: Path, shot: Shot, frames: tuple[int, int] | None) -> dict[int, Path]:
+    from videocontrolnet.readers.pictures import open_pictures
+
+    pictures = open_pictures(folder)
+    masks = dict(zip(pictures.numbers, pictures.files, strict=True))
+    wanted = [number for number in shot.numbers if not frames or frames[0] <= number <= frames[1]]
+    if missing := [number for number in wanted if number not in masks]:
+        raise InputError(
+            f"{folder} has no mask for frame {missing[0]}: its masks are numbered {min(masks)} to {max(masks)}. "
+            f"Give one for each of the frames {wanted[0]} to {wanted[-1]}, numbered as in {shot.name}."
+        )
+    for number in wanted:
+        _read_mask(masks[number], shot)
+    return masks
+
+
+def _read_mask(file: Path, shot: Shot) -> Tensor:
+    from videocontrolnet.readers.pictures import read_picture
+
+    mask = read_picture(file).amax(0)
+    if mask.shape != shot.size[::-1]:
+        raise InputError(
+            f"{file} is {mask.shape[1]}x{mask.shape[0]}, but {shot.name} is {shot.size[0]}x{shot.size[1]}; "
+            "save the masks at the shot's size."
+        )
+    white = peak if (peak := float(mask.max())) > DIMMEST_WHITE else 1.0
+    return torch.where(mask < DITHER, 0, torch.where(mask > white - DITHER, 1, mask / white))

@@ -74,7 +74,11 @@ def open_shot(path: str | Path, settings: ShotSettings | None = None, **override
 
 
 def complete(
-    shot: Shot, needs: Collection[str], settings: ShotSettings | None = None, device: Any = None, report: Report = ignore
+    shot: Shot,
+    needs: Collection[str],
+    settings: ShotSettings | None = None,
+    device: Any = None,
+    report: Report = ignore,
 ) -> Shot:
     for need in set(needs) - shot.passes:
         raise InputError(f"{shot.name} has no {need} pass; render the shot again with that pass.")

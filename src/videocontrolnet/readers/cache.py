@@ -1,0 +1,109 @@
+"""Remembering the last few frames in memory, and a run of them on disk, in bounded space."""
+
+import shutil
+import tempfile
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, Generic, TypeVar
+
+import numpy as np
+
+from videocontrolnet.motion.fields import Array
+
+V = TypeVar("V")
+
+SPILL_FRAMES = 128  # a method goes up and down runs of about a hundred frames
+SPILL_BYTES = 2 << 30  # for one kind of array
+SPILL_SHARE = 1 / 16  # of the free disk space
+
+
+class Spill:
+    """Arrays of one shape and type in a nameless temporary file, which goes when the process does.
+
+    With `slots` it holds that many. Without, it holds a run of frames and forgets the one used longest ago.
+    """
+
+    def __init__(self, slots: int | None = None) -> None:
+        self._slots = slots
+        self._places: OrderedDict[int, int] = OrderedDict()
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, key: int, array: Array) -> None:
+        with self._lock:
+            file = self._file or self._open(array)
+            if key in self._places or not self._slots:
+                return
+            place = len(self._places) if len(self._places) < self._slots else self._places.popitem(last=False)[1]
+            try:
+                file.seek(place * array.nbytes)
+                file.write(np.ascontiguousarray(array).data)
+                file.flush()
+            except OSError:
+                self._slots = 0
+                self._places.clear()
+                raise
+            self._places[key] = place
+
+    def get(self, key: int) -> Array | None:
+        with self._lock:
+            if self._file is None or key not in self._places:
+                return None
+            self._places.move_to_end(key)
+            array = np.empty(self._shape, self._dtype)
+            self._file.seek(self._places[key] * array.nbytes)
+            self._file.readinto(array.data)  # type: ignore[attr-defined]
+            return array
+
+    def _open(self, array: Array) -> IO[bytes]:
+        self._shape, self._dtype = array.shape, array.dtype
+        if self._slots is None:
+            room = min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE)
+            self._slots = min(SPILL_FRAMES, int(room // array.nbytes))
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, _discard, self._file)
+        return self._file
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing writes what a full disk refused before
+        file.close()
+
+
+class Cache(Generic[V]):
+    """`compute`, remembered for the last `keep` frames (all, if None). Threads that want one frame share the work."""
+
+    def __init__(self, compute: Callable[[int], V], keep: int | None = 4) -> None:
+        self._compute, self._keep = compute, keep
+        self._entries: OrderedDict[int, tuple[threading.Lock, list[V]]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __call__(self, t: int) -> V:
+        with self._lock:
+            lock, found = self._entries.setdefault(t, (threading.Lock(), []))
+            self._entries.move_to_end(t)
+            if self._keep is not None and len(self._entries) > self._keep:
+                self._entries.popitem(last=False)
+        with lock:
+            if not found:
+                found.append(self._compute(t))
+            return found[0]
+
+
+def spilled(compute: Callable[[int], Any], count: int = 1, keep: int = 4) -> Cache[Any]:
+    """A Cache with a Spill behind it, for a function that gives one array, or a tuple of `count`."""
+    spills = [Spill() for _ in range(count)]
+
+    def fetch(t: int) -> Any:
+        arrays = [spill.get(t) for spill in spills]
+        if any(array is None for array in arrays):
+            arrays = [compute(t)] if count == 1 else list(compute(t))
+            with suppress(OSError):  # a full disk costs time, not the run
+                for spill, array in zip(spills, arrays, strict=True):
+                    spill.put(t, np.asarray(array))
+        return arrays[0] if count == 1 else tuple(arrays)
+
+    return Cache(fetch, keep)

@@ -8,7 +8,7 @@ from videocontrolnet.progress import Progress
 from videocontrolnet.settings import Control, Lora, ModelSettings, Picture, Settings, ShotSettings
 
 if TYPE_CHECKING:
-    from videocontrolnet.metrics import evaluate
+    from videocontrolnet.evaluation import evaluate
     from videocontrolnet.models import load_model
     from videocontrolnet.previews import preview
     from videocontrolnet.readers import open_shot
@@ -41,7 +41,7 @@ __all__ = [
 
 _MODULES = {
     "Shot": "shot",
-    "evaluate": "metrics",
+    "evaluate": "evaluation",
     "generate_shot": "scenes",
     "load_model": "models",
     "open_shot": "readers",

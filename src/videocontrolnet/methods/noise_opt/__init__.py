@@ -1,0 +1,85 @@
+"""Video ControlNet (Chu, Lin and Chen 2023): optimise each frame's noise until the frames agree along their motion.
+
+docs/paper.md lists where this departs from the printed paper.
+"""
+
+import logging
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.diffusion.protocols import Step
+from videocontrolnet.diffusion.sampler import denoise
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.noise_opt.correspondences import Correspondences
+from videocontrolnet.methods.noise_opt.cost import probe
+from videocontrolnet.methods.noise_opt.descent import Descent, levelled_off, state_name, stored_curve
+from videocontrolnet.methods.noise_opt.interpolation import keyframes, slerp
+from videocontrolnet.methods.noise_opt.recipes import RECIPES, Recipe, optimised_steps
+from videocontrolnet.methods.noise_opt.shelf import load_batch
+from videocontrolnet.methods.noise_opt.starts import prepare_starts
+from videocontrolnet.progress import Progress
+
+GRAPH_PIXELS = 512 * 512  # differentiated at once, by default: one frame of a real model, several small ones
+
+logger = logging.getLogger(__name__)
+
+
+def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+    """The whole shot is optimised whatever is wanted, since every frame pulls on the others."""
+    recipe = RECIPES[job.settings.recipe]
+    if job.settings.epochs is not None:
+        recipe = replace(recipe, epochs=job.settings.epochs)
+    steps = optimised_steps(job, recipe)
+    keys = keyframes(len(job.shot), job.settings.every, job.survey.cuts)
+    _optimise(job, recipe, steps, keys)
+    optimised = state_name(len(stored_curve(job)))
+    noise_weight = 1.0 if job.settings.strength == 1 and len(steps) == len(job.steps) else steps[0].spread
+
+    @torch.no_grad()
+    def sample(times: Sequence[int]) -> Tensor:
+        latents = torch.cat([_latent(job, t, keys, optimised, noise_weight) for t in times])
+        predict = job.denoiser.bind(load_batch(job, "controls", times))
+        return job.finish(denoise(predict, latents, steps, job.settings.seed))
+
+    share = job.team.share(wanted)
+    images = (image for batch in job.batched(sample, share) for image in batch)
+    for done, frame in enumerate(zip(share, images, strict=True), 1):
+        yield frame
+        job.report(Progress("Sampling", done, len(share)))
+
+
+def _optimise(job: Job, recipe: Recipe, steps: Sequence[Step], keys: Sequence[int]) -> None:
+    curve = stored_curve(job)
+    if len(keys) == 1 or len(curve) >= recipe.epochs or levelled_off(curve):
+        prepare_starts(job, recipe, steps)
+        return
+    job.batch = job.settings.batch or min(job.batch, max(1, GRAPH_PIXELS // math.prod(job.size)))
+    share, left = job.team.share(keys), recipe.epochs - len(curve)
+    cost = probe(job, steps, share)
+    if job.team.rank == 0:
+        estimate = timedelta(seconds=math.ceil(cost.seconds * len(share) * left))
+        logger.info("Optimising %d frames for up to %d epochs will take about %s (h:mm:ss).", len(keys), left, estimate)
+    pairs = Correspondences(job, keys)
+    prepare_starts(job, recipe, steps)
+    Descent(job, recipe, steps, pairs, cost.keep).run()
+
+
+def _latent(job: Job, t: int, keys: Sequence[int], optimised: str, noise_weight: float) -> Tensor:
+    """[1,C,h,w] a keyframe's optimised latent, or Eq. 7 between two.
+
+    Below the top level a latent holds a picture too. The frame keeps its own, and only the noise in it is interpolated.
+    """
+    index = bisect_left(keys, t)
+    if keys[index] == t:
+        return load_batch(job, optimised, [t])["latent"]
+    ends, noise = keys[index - 1 : index + 1], job.noise()
+    learned = load_batch(job, optimised, ends)["latent"] - load_batch(job, "start", ends)["latent"]
+    first, second = noise + learned / noise_weight
+    between = slerp(first, second, (t - ends[0]) / (ends[1] - ends[0]))
+    return load_batch(job, "start", [t])["latent"] + noise_weight * (between - noise)

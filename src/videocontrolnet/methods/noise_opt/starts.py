@@ -1,0 +1,68 @@
+"""The latents that optimisation starts from (Section 3.3), kept in the store as `start-<t>`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.diffusion.protocols import Predictor, Step
+from videocontrolnet.diffusion.sampler import denoise, diffuse
+from videocontrolnet.methods import method_named
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.noise_opt.recipes import Recipe
+from videocontrolnet.methods.noise_opt.shelf import load_batch, missing, save_batch
+from videocontrolnet.motion.sampling import resize
+from videocontrolnet.progress import Progress
+
+CORRECTIONS = 4  # rounds that bring a warm start's sample closer to its picture
+
+
+def prepare_starts(job: Job, recipe: Recipe, steps: Sequence[Step]) -> None:
+    """Store every frame's first latent and its controls. Every rank must call it."""
+    if recipe.warm:
+        _paint(job)
+
+    @torch.no_grad()
+    def prepare(times: Sequence[int]) -> int:
+        controls = job.controls(times)
+        predict = job.denoiser.bind(controls)
+        latents = (_warm if recipe.warm else _cold)(job, predict, times, steps)
+        save_batch(job, "controls", times, controls)
+        save_batch(job, "start", times, {"latent": latents})
+        return len(times)
+
+    todo, done = missing(job, "start", job.team.share(range(len(job.shot)))), 0
+    for count in job.batched(prepare, todo):
+        done += count
+        job.report(Progress("Starting", done, len(todo)))
+    job.team.wait()
+
+
+def _cold(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:
+    """The shared noise; or for a lower level, each frame's plain sample diffused with that noise again."""
+    latents = job.start(times, job.noise())
+    if len(steps) == len(job.steps):
+        return latents
+    return diffuse(denoise(predict, latents, job.steps, job.settings.seed), job.noise(), steps[0])
+
+
+def _warm(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:
+    """Latents that the sampler takes to about the painted pictures."""
+    clean = job.model.codec.encode(load_batch(job, "painted", times)["image"])
+    latents = steps[0].signal * clean
+    for _ in range(CORRECTIONS):
+        latents = latents + steps[0].signal * (clean - denoise(predict, latents, steps, job.settings.seed))
+    return latents
+
+
+def _paint(job: Job) -> None:
+    todo = missing(job, "painted", range(len(job.shot)))
+    job.team.wait()  # no rank adds a picture before all have made the same list
+    if todo:
+        settings = replace(job.settings, method="paint", recipe="paper", epochs=None, level=None, every=1, window=None)
+        painter = replace(job, settings=settings)
+        painter.survey, painter.denoiser = job.survey, job.denoiser
+        for t, image in method_named("paint")(painter, todo):
+            job.store.save(f"painted-{t}", {"image": resize(image, job.size).clamp(0, 1)})
+    job.team.wait()

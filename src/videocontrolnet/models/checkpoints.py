@@ -1,0 +1,69 @@
+"""What a checkpoint holds, and the reader for diffusers' folders."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from videocontrolnet.models.presets import SDXL, family_of
+from videocontrolnet.models.sources import Source
+from videocontrolnet.models.text import load_tokenizer
+from videocontrolnet.models.weights import Config, Network, Weights, build, folder_weights
+
+LAYOUTS = "only models laid out as SD 1.5 or SDXL base are supported"
+
+
+class Part(NamedTuple):
+    """One network's files. Its weights are not fetched until it is built, so that configs can be checked first."""
+
+    source: Source
+    config: Config
+    weights: Weights | None = None
+
+    def build(self, kind: Any, dtype: torch.dtype) -> Network:
+        weights = folder_weights(self.source, dtype) if self.weights is None else self.weights
+        return build(kind, self.config, weights, dtype, self.source)
+
+
+@dataclass
+class Checkpoint:
+    unet: Part
+    vae: Part
+    text_encoders: list[Part]
+    tokenizers: list[Any]
+    scheduler: Config
+    zero_empty_negative: bool = True  # for SDXL
+    vocabulary: list[str] | None = None
+    extras: dict[str, Source] = field(default_factory=dict)  # its own controlnet, tiny_vae and safety_checker
+
+
+def folder_part(source: Source) -> Part:
+    return Part(source, source.read_json("config.json"))
+
+
+def read_folder(source: Source) -> Checkpoint:
+    """A pipeline as diffusers saves it. The classes and code that its files name are never imported."""
+    index = source.read_json("model_index.json")
+    if "unet" not in index or not _lists(index, "text_encoder"):
+        raise source.error(f"it is a {index.get('_class_name', 'pipeline of another kind')}, and {LAYOUTS}")
+    unet = folder_part(source / "unet")
+    scheduler = (source / "scheduler").read_json("scheduler_config.json")
+    if "beta_start" not in scheduler and "trained_betas" not in scheduler:
+        raise source.error(f"it was trained for a {scheduler.get('_class_name')}, and {LAYOUTS}")
+    numbers = ("", "_2") if family_of(unet.config) is SDXL else ("",)
+    extras = [name for name in ("controlnet", "tiny_vae") if (source / name).has("config.json")]
+    extras += ["safety_checker"] if _lists(index, "safety_checker") else []
+    return Checkpoint(
+        unet=unet,
+        vae=folder_part(source / "vae"),
+        text_encoders=[folder_part(source / f"text_encoder{number}") for number in numbers],
+        tokenizers=[load_tokenizer(source / f"tokenizer{number}") for number in numbers],
+        scheduler=scheduler,
+        zero_empty_negative=index.get("force_zeros_for_empty_prompt", True),
+        vocabulary=source.read_json("vocabulary.json")["words"] if source.has("vocabulary.json") else None,
+        extras={name: source / name for name in extras},
+    )
+
+
+def _lists(index: Config, name: str) -> bool:
+    return any(index.get(name) or ())

@@ -1,0 +1,145 @@
+"""A UNet and its ControlNets behind the `Denoiser` protocol."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from diffusers.models.attention_processor import AttnProcessor2_0
+from diffusers.models.embeddings import get_timestep_embedding
+from torch import Tensor
+
+from videocontrolnet.diffusion.protocols import Controls, Predictor, Reference, Step
+from videocontrolnet.diffusion.sampler import diffuse
+from videocontrolnet.models.controlnets import ControlNet
+from videocontrolnet.models.graphs import Graphs
+from videocontrolnet.models.precision import in_precision
+from videocontrolnet.models.text import Embedding
+from videocontrolnet.models.weights import Network
+from videocontrolnet.settings import Control
+
+GRAPH_CELLS = 4 * 64 * 64  # latent cells in one CUDA graph: enough to fill a GPU, and it bounds the graphs' memory
+
+
+class _ReferenceAttention(AttnProcessor2_0):  # type: ignore[misc]
+    """With `group` set, each run of that many pictures ends in a reference, which their self-attention sees too."""
+
+    def __call__(
+        self,
+        attn: Any,
+        hidden_states: Tensor,
+        encoder_hidden_states: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        temb: Tensor | None = None,
+        group: int = 0,
+    ) -> Tensor:
+        if group and encoder_hidden_states is None:
+            reference = _each(hidden_states[group - 1 :: group], group)
+            encoder_hidden_states = torch.cat([hidden_states, reference], dim=1)
+        return super().__call__(attn, hidden_states, encoder_hidden_states, attention_mask, temb)
+
+
+def _each(rows: Tensor, times: int) -> Tensor:
+    """Each row repeated, in order."""
+    return rows[:, None].expand(-1, times, *rows.shape[1:]).flatten(0, 1)
+
+
+class ControlledUNet:
+    """One evaluation of the networks, as a function of tensors alone so that it can be recorded."""
+
+    def __init__(
+        self, unet: Network, controls: Sequence[tuple[Control, ControlNet]], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        unet.set_attn_processor(_ReferenceAttention())
+        self.unet, self.controls, self.device, self.dtype = unet, controls, device, dtype
+        self.graphs = Graphs(device)
+        self.guidance_width: int | None = unet.config.time_cond_proj_dim  # set if guidance was distilled into it
+
+    def __call__(
+        self, latents: Tensor, timestep: Tensor, guidance: Tensor, tokens: Tensor, *rest: Tensor, group: int = 0
+    ) -> Tensor:
+        """[prompts x B,C,h,w] the raw predictions. `rest` is a hint for each control, then SDXL's pooled text and sizes."""
+        prompts, batch = len(tokens), len(latents)
+        hints, added = rest[: len(self.controls)], rest[len(self.controls) :]
+        text: dict[str, Any] = {"encoder_hidden_states": _each(tokens, batch).contiguous()}
+        if added:
+            text["added_cond_kwargs"] = {"text_embeds": _each(added[0], batch), "time_ids": _each(added[1], batch)}
+        latents = torch.cat([latents] * prompts)
+        residuals: list[Tensor] = []
+        for (control, network), hint in zip(self.controls, hints, strict=True):
+            own = network(latents, timestep, torch.cat([hint] * prompts), *control, **text)
+            residuals = [a + b for a, b in zip(residuals, own, strict=True)] if residuals else own
+        if self.guidance_width:
+            embedded = get_timestep_embedding(1000 * (guidance - 1), self.guidance_width)
+            text["timestep_cond"] = embedded.to(self.dtype).expand(len(latents), -1)
+        return self.unet(
+            latents,
+            timestep,
+            down_block_additional_residuals=residuals[:-1],
+            mid_block_additional_residual=residuals[-1],
+            cross_attention_kwargs={"group": group} if group else None,
+            **text,
+        ).sample
+
+    def hints(self, controls: Controls) -> list[Tensor]:
+        return [network.hint(controls[control.kind].to(self.device, self.dtype)) for control, network in self.controls]
+
+
+@dataclass
+class GuidedDenoiser:
+    networks: ControlledUNet
+    text: Embedding  # of the negative prompt and the prompt, or of the prompt alone
+    guidance: float
+    prediction: str  # what the UNet predicts: epsilon, v_prediction or sample
+
+    def bind(self, controls: Controls, reference: Reference | None = None) -> Predictor:
+        networks, device = self.networks, self.networks.device
+        hints, shared = networks.hints(controls), networks.hints(reference.controls) if reference else None
+        guidance = torch.full((1,), self.guidance, dtype=torch.float32, device=device)
+        added = self._added(*next(iter(controls.values())).shape[-2:])
+
+        def predict(noisy: Tensor, step: Step) -> Tensor:
+            given = (torch.full((1,), step.timestep, device=device), guidance, self.text.tokens)
+            own = [hint.expand(len(noisy), -1, -1, -1) for hint in hints]
+
+            def raw(latents: Tensor) -> Tensor:
+                """[prompts,B,C,h,w]"""
+                if reference and shared:
+                    latents = torch.cat([latents, diffuse(reference.latent, reference.noise, step).to(latents)])
+                    joined = [torch.cat(pair) for pair in zip(own, shared, strict=True)]
+                    return self._by_prompt(networks(latents, *given, *joined, *added, group=len(latents)))[:, :-1]
+                if not networks.graphs.enabled or latents.requires_grad:
+                    return self._by_prompt(networks(latents, *given, *own, *added))
+                parts = [(latents[part], *given, *(hint[part] for hint in own), *added) for part in _parts(latents)]
+                return torch.cat([self._by_prompt(networks.graphs.call(networks, part)) for part in parts], dim=1)
+
+            return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
+
+        return predict
+
+    def _added(self, height: int, width: int) -> tuple[Tensor, ...]:
+        """What SDXL takes besides: the pooled text, and the picture's size as that of an uncropped original."""
+        pooled = self.text.pooled
+        if pooled is None:
+            return ()
+        return pooled, torch.tensor([[height, width, 0.0, 0.0, height, width]] * len(pooled), device=pooled.device)
+
+    def _by_prompt(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(0, (len(self.text.tokens), -1))
+
+    def _clean(self, predictions: Tensor, noisy: Tensor, step: Step) -> Tensor:
+        guided = predictions[0]
+        if len(predictions) == 2:
+            guided = guided + self.guidance * (predictions[1] - guided)
+        if self.prediction == "epsilon":
+            return (noisy - step.spread * guided) / step.signal
+        return step.signal * noisy - step.spread * guided if self.prediction == "v_prediction" else guided
+
+
+def _parts(latents: Tensor) -> Iterator[slice]:
+    """The batch in runs whose lengths are powers of two, so that any batch needs the same few graphs."""
+    most, done = max(1, GRAPH_CELLS // (latents.shape[-2] * latents.shape[-1])), 0
+    while done < len(latents):
+        length = 1 << (min(most, len(latents) - done).bit_length() - 1)
+        yield slice(done, done + length)
+        done += length

@@ -1,0 +1,86 @@
+"""The known models and what suits them, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from videocontrolnet.diffusion.protocols import Habits
+
+
+@dataclass(frozen=True)
+class Family:
+    """Models that can share ControlNets, LoRAs and a latent space."""
+
+    name: str
+    base: str
+    context: int  # the width of its text embeddings
+    controlnets: Mapping[str, str]
+    tiny_vae: str
+    lcm_lora: str
+
+
+SD15 = Family(
+    name="SD 1.5",
+    base="stable-diffusion-v1-5/stable-diffusion-v1-5",
+    context=768,
+    controlnets={
+        "depth": "lllyasviel/control_v11f1p_sd15_depth",
+        "normal": "lllyasviel/control_v11p_sd15_normalbae",
+        "canny": "lllyasviel/control_v11p_sd15_canny",
+    },
+    tiny_vae="madebyollin/taesd",
+    lcm_lora="latent-consistency/lcm-lora-sdv1-5",
+)
+SDXL = Family(
+    name="SDXL",
+    base="stabilityai/stable-diffusion-xl-base-1.0",
+    context=2048,
+    controlnets={
+        "depth": "diffusers/controlnet-depth-sdxl-1.0",
+        "normal": "xinsir/controlnet-union-sdxl-1.0",
+        "canny": "diffusers/controlnet-canny-sdxl-1.0",
+    },
+    tiny_vae="madebyollin/taesdxl",
+    lcm_lora="latent-consistency/lcm-lora-sdxl",
+)
+FAMILIES = (SD15, SDXL)
+
+
+@dataclass(frozen=True)
+class Preset:
+    source: str
+    lora: str | None = None
+
+
+PRESETS = {
+    "sd15": Preset(SD15.base),
+    "sdxl": Preset(SDXL.base),
+    "sd15-fast": Preset(SD15.base, SD15.lcm_lora),
+    "sdxl-fast": Preset(SDXL.base, SDXL.lcm_lora),
+    "mini": Preset(str(Path(__file__).with_name("mini"))),
+}
+MINI_HABITS = Habits(side=192, steps=10, guidance=3.0, band=0.75)
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """A way of training for few steps. It leaves no mark in a LoRA or a single file, so names have to tell."""
+
+    name: str
+    pattern: str
+    scheduler: Mapping[str, Any]
+    steps: int = 4
+    guidance: float = 1.0
+
+
+LCM = Distillation("LCM", r"(?<![a-z])lcm(?![a-z])", {"_class_name": "LCMScheduler"})
+DISTILLATIONS = (
+    LCM,
+    Distillation("Lightning or Turbo", r"xl.*(lightning|turbo)", {"timestep_spacing": "trailing"}),
+)
+
+
+def family_of(config: Mapping[str, Any]) -> Family:
+    """The family whose layout a UNet's or a ControlNet's config has."""
+    return SDXL if config.get("addition_embed_type") == "text_time" else SD15

@@ -169,7 +169,7 @@ class ModelSettings(_Checked):
             )
         if self.controlnet and len(self.controlnet) != len(kinds):
             raise SettingsError(
-                f"There are {len(self.controlnet)} --controlnet for {len(kinds)} --control; give one for each, in order."
+                f"Got {len(self.controlnet)} --controlnet for {len(kinds)} --control; give one for each, in order."
             )
 
 

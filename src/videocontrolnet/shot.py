@@ -44,6 +44,11 @@ class Shot(ABC):
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def solid(self) -> bool:
+        """Whether depth can tell one surface from another. Estimated depth is too soft for that."""
+        return self.exact and "depth" in self.passes
+
     def index(self, number: int) -> int:
         """The t of the frame that the source numbers so."""
         if number not in self.numbers:

@@ -15,6 +15,7 @@ from videocontrolnet.diffusion.protocols import Controls, Denoiser, Model, Step
 from videocontrolnet.diffusion.sampler import diffuse, keyed_noise
 from videocontrolnet.errors import ModelError
 from videocontrolnet.methods.survey import Survey
+from videocontrolnet.motion.filling import enlarge
 from videocontrolnet.motion.sampling import resize
 from videocontrolnet.output.store import Store
 from videocontrolnet.progress import Report, ignore
@@ -23,6 +24,7 @@ from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 
 BATCH_CELLS = {"cuda": 8 * 64 * 64, "cpu": 4 * 64 * 36}  # latent cells sampled at once, by default
+ENLARGED = 1.5  # from this factor on, enlarging would blur silhouettes that the depth pass can restore
 
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -45,10 +47,9 @@ class Job:
     @cached_property
     def size(self) -> tuple[int, int]:
         """The width and height that the model works at, in whole latent cells."""
-        cell = self.model.codec.cell
         width, height = self.settings.size or self.shot.size
         scale = 1 if self.settings.size else self.model.habits.side / math.sqrt(width * height)
-        return max(1, round(width * scale / cell)) * cell, max(1, round(height * scale / cell)) * cell
+        return self.whole_cells(width * scale, height * scale)
 
     @cached_property
     def schedule(self) -> tuple[Step, ...]:
@@ -69,6 +70,10 @@ class Job:
     def batch(self) -> int:
         cells = math.prod(self.size) // self.model.codec.cell**2
         return self.settings.batch or min(16, max(1, BATCH_CELLS.get(self.model.device.type, 0) // cells))
+
+    def whole_cells(self, width: float, height: float) -> tuple[int, int]:
+        cell = self.model.codec.cell
+        return max(1, round(width / cell)) * cell, max(1, round(height / cell)) * cell
 
     def last_steps(self, share: float) -> tuple[Step, ...]:
         return self.schedule[-max(1, int(share * len(self.schedule) + 1e-9)) :]
@@ -94,10 +99,13 @@ class Job:
         colour = torch.stack([resize(self.shot.colour(t), self.size) for t in times]).to(self.model.device)
         return diffuse(self.model.codec.encode(colour.clamp(0, 1)), noise, self.steps[0])
 
-    def finish(self, latents: Tensor) -> Tensor:
-        """Clean latents as screened pictures at the shot's size."""
+    def finish(self, latents: Tensor, times: Sequence[int] = ()) -> Tensor:
+        """Those frames' clean latents as screened pictures at the shot's size."""
         images = self.model.codec.decode(latents)
         self.model.screen(images)
+        if times and self.shot.solid and self.shot.size[0] >= ENLARGED * images.shape[-1]:
+            depths = (self.shot.depth(t).to(images.device) for t in times)
+            images = torch.stack([enlarge(image, depth) for image, depth in zip(images, depths, strict=True)])
         return resize(images, self.shot.size).clamp(0, 1)
 
     def batched(self, work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> Iterator[Result]:

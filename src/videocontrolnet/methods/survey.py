@@ -1,22 +1,91 @@
 """One cheap pass over a shot's geometry, before any picture is made."""
 
+import os
+import tempfile
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
 from videocontrolnet.controls import inverse_depth_range, steady_ranges
 from videocontrolnet.progress import Progress, Report
-from videocontrolnet.shot import Shot
+from videocontrolnet.shot import Motion, Shot
 
 CELLS = 128 * 72  # about how many pixels of a frame are looked at
+READERS = min(8, os.cpu_count() or 1)
+
+T = TypeVar("T")
 
 
-class Survey:
+def read_ahead(read: Callable[[int], T], times: Iterable[int]) -> Iterator[T]:
+    """`read` of each frame in order, with the next few under way on other threads."""
+    with ThreadPoolExecutor(READERS) as pool:
+        pending: deque[Future[T]] = deque()
+        for t in times:
+            pending.append(pool.submit(read, t))
+            if len(pending) > READERS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class Survey(Shot):
+    """A thumbnail of a shot's depth and motion, held in a temporary file, with its cuts and depth ranges."""
+
+    stride: int  # pixels of the shot for each of the thumbnail's
     cuts: list[int]  # each t that a cut follows
-    depth_ranges: list[tuple[float, float]]  # for each frame, if the shot has depth
+    depth_ranges: list[tuple[float, float]]  # the inverse depths that each frame shows as black and as white
 
     def __init__(self, shot: Shot, report: Report) -> None:
-        thin = shot.thinned(max(1, round((shot.size[0] * shot.size[1] / CELLS) ** 0.5)))
+        self.stride = max(1, round((shot.size[0] * shot.size[1] / CELLS) ** 0.5))
+        thin = shot.thinned(self.stride)
+        self.name, self.numbers, self.size, self.exact = shot.name, shot.numbers, thin.size, shot.exact
+        self.passes = thin.passes & {"depth"}
+        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self.cuts, ranges = [], []
-        for t in range(len(shot)):
-            report(Progress("Planning", t, len(shot)))
-            if t + 1 < len(shot) and thin.cut(t):
-                self.cuts.append(t)
-            ranges.append(inverse_depth_range(thin.depth(t)) if "depth" in thin.passes else (0.0, 0.0))
+        report(Progress("Reading", 0, len(shot)))
+        for t, (planes, cut) in enumerate(read_ahead(lambda t: _look(thin, t), range(len(shot)))):
+            self._file.write(planes.numpy().tobytes())
+            self.cuts += [t] * cut
+            ranges.append(inverse_depth_range(planes[0]))
+            report(Progress("Reading", t + 1, len(shot)))
         self.depth_ranges = steady_ranges(ranges, self.cuts)
+
+    def depth(self, t: int) -> Tensor:
+        return self._planes(t, 0, 1)[0]
+
+    def forward(self, t: int) -> Motion:
+        planes = self._planes(t, 1, 3)
+        return Motion(planes[:2], planes[2] > 0)
+
+    def backward(self, t: int) -> Motion:
+        planes = self._planes(t, 4, 3)
+        return Motion(planes[:2], planes[2] > 0)
+
+    def cut(self, t: int) -> bool:
+        return t in self.cuts
+
+    def _planes(self, t: int, first: int, count: int) -> Tensor:
+        planes = torch.empty(count, *self.size[::-1])
+        with self._lock:
+            self._file.seek((7 * t + first) * planes[0].nbytes)
+            self._file.readinto(planes.numpy().data)
+        return planes
+
+
+def _look(shot: Shot, t: int) -> tuple[Tensor, bool]:
+    """[7,H,W] a frame's depth, then its flow and visibility both ways; and whether a cut follows it."""
+    planes = torch.zeros(7, *shot.size[::-1])
+    planes[0] = shot.depth(t) if "depth" in shot.passes else torch.inf
+    if t > 0:
+        planes[4:6], planes[6] = shot.backward(t)
+    if t + 1 == len(shot):
+        return planes, False
+    planes[1:3], planes[3] = shot.forward(t)
+    return planes, bool(shot.cut(t))

@@ -4,7 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from videocontrolnet.motion.sampling import pixel_grid, sample
+
 JUMP = 0.05  # of inverse depth
+TAPS = (-1.6, -0.7, 0.0, 0.7, 1.6)  # pixels along a silhouette
 
 
 def dilate(field: Tensor, radius: int) -> Tensor:
@@ -22,9 +25,43 @@ def dilate(field: Tensor, radius: int) -> Tensor:
     return field
 
 
+def bend(field: Tensor) -> Tensor:
+    """[C,H,W] the size of a field's Laplacian: large on both sides of a jump, and zero on any even slope."""
+    wide = F.pad(field, (1, 1, 1, 1), mode="replicate")
+    total = wide[:, 1:-1, 2:] + wide[:, 1:-1, :-2]
+    return total.add_(wide[:, 2:, 1:-1]).add_(wide[:, :-2, 1:-1]).sub_(field, alpha=4).abs_()
+
+
 def silhouettes(depth: Tensor) -> Tensor:
     """[H,W] the pixels on both sides of a jump in depth. Inverse depth is linear on a plane, however steep."""
     near = 1 / depth
-    wide = F.pad(near[None], (1, 1, 1, 1), mode="replicate")[0]
-    bend = wide[1:-1, 2:] + wide[1:-1, :-2] + wide[2:, 1:-1] + wide[:-2, 1:-1] - 4 * near
-    return bend.abs() > JUMP * dilate(near, 1)
+    return bend(near[None])[0] > JUMP * dilate(near, 1)
+
+
+def clearance(rim: Tensor, band: float) -> Tensor:
+    """[H,W] the distance to the nearest pixel of `rim` as a share of `band` pixels, and 1 beyond that."""
+    stride = max(1, round(band / 4))
+    rings = max(1, round(band / stride))
+    reached = rim if stride == 1 else F.max_pool2d(rim[None].float(), stride, ceil_mode=True)[0] > 0
+    distance = (~reached).float()
+    for _ in range(rings - 1):
+        reached = dilate(reached, 1)
+        distance += ~reached
+    if stride > 1:
+        distance = F.interpolate(distance[None, None], scale_factor=stride, mode="bilinear")[0, 0]
+    return distance[: rim.shape[0], : rim.shape[1]] / rings
+
+
+def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
+    """The image [C,H,W] averaged along its silhouettes, which gives the steps of a hard mask their soft coverage."""
+    y, x = rim.nonzero().T
+    offsets = pixel_grid(5, 5, rim.device).flatten(1) - 2
+    xy = torch.stack([x, y]).float()
+    around = sample(near[None], xy[:, None] + offsets[..., None], "nearest")[0]
+    in_front = (around > (around.amax(0) + around.amin(0)) / 2).float()
+    across = (offsets * torch.exp(-offsets.square().sum(0) / 4)) @ in_front
+    along = across.flip(0) * across.new_tensor([[-1], [1]]) / across.norm(dim=0).clamp_min(1)
+    taps = sample(image, xy[:, None] + along[:, None] * along.new_tensor(TAPS)[:, None])
+    smoothed = image.clone()
+    smoothed[:, y, x] = taps.mean(1)
+    return smoothed

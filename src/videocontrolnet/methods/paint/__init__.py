@@ -1,0 +1,95 @@
+"""Paint each surface once: the model samples a few keys, and the shot's motion carries their paint to every frame."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.errors import InputError
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint.key import stored_name
+from videocontrolnet.methods.paint.painter import Painter
+from videocontrolnet.methods.paint.plan import STORED, Plan, Planned
+from videocontrolnet.methods.paint.planning import make_plan
+from videocontrolnet.methods.paint.sampling import sample_keys
+from videocontrolnet.motion.sampling import resize
+from videocontrolnet.progress import Progress
+from videocontrolnet.readers.pictures import read_picture
+from videocontrolnet.shot import Shot
+
+
+def plan_for(job: Job) -> Plan:
+    """The plan depends on the shot's geometry and on which frames the user fixed, and on nothing else."""
+    numbers = [job.settings.root, *(picture.frame for picture in job.settings.picture)]
+    fixed = dict.fromkeys(job.shot.index(number) for number in numbers if number is not None)
+    return make_plan(job.shot, job.survey, list(fixed), job.report)
+
+
+@torch.no_grad()
+def root_picture(job: Job, t: int) -> Tensor:
+    """[3,H,W] the picture that frame t has when it is the root."""
+    blank = torch.zeros(1, 3, *job.shot.size[::-1], device=job.model.device)
+    return sample_keys(job, [t], blank, blank[:, :1])[0]
+
+
+def given_picture(shot: Shot, path: str) -> Tensor:
+    """[3,H,W] a user's finished picture at the shot's size. It may have another size, but not another shape."""
+    picture = read_picture(Path(path))
+    (height, width), (shot_width, shot_height) = picture.shape[1:], shot.size
+    if abs(width * shot_height / (height * shot_width) - 1) > 0.02:
+        raise InputError(
+            f"{path} is {width}x{height}, but the shot is {shot_width}x{shot_height}; do not crop the picture."
+        )
+    return resize(picture, shot.size).clamp(0, 1)
+
+
+def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+    plan = _agreed_plan(job)
+    painter, keys = Painter(job, plan), sorted(key.t for key in plan.keys)
+
+    def span(t: int) -> tuple[int, int]:
+        after = bisect_right(keys, t)
+        return keys[after - 1], keys[after] if after < len(keys) and not job.survey.cut(t) else t
+
+    _make_keys(job, painter, plan.waves({key for t in wanted for key in span(t)}))
+    share = wanted[len(wanted) * job.team.rank // job.team.size : len(wanted) * (job.team.rank + 1) // job.team.size]
+    done = 0
+    job.report(Progress("Carrying", done, len(share)))
+    for (a, b), group in groupby(share, span):
+        times = list(group)
+        for t, image in zip(times, painter.frames(a, b, times), strict=True):
+            yield t, image
+            done += 1
+            job.report(Progress("Carrying", done, len(share)))
+
+
+def _agreed_plan(job: Job) -> Plan:
+    """The stored plan, so that every rank and every resumed run has the same one to the last bit."""
+    if job.team.rank == 0 and STORED not in job.store:
+        plan_for(job).save(job.store)
+    job.team.wait()
+    return Plan.load(job.store)
+
+
+def _make_keys(job: Job, painter: Painter, waves: list[list[Planned]]) -> None:
+    if job.team.rank == 0:
+        for number, path in job.settings.picture:
+            if stored_name(t := job.shot.index(number)) not in job.store:
+                painter.give(t, given_picture(job.shot, path))
+    job.team.wait()
+    waves = [[key for key in wave if stored_name(key.t) not in job.store] for wave in waves]
+    job.team.wait()
+    done, total = 0, sum(len(job.team.share([key for key in wave if key.painted])) for wave in waves)
+    for wave in filter(None, waves):
+        painted = job.team.share([key for key in wave if key.painted])
+        for roots in (True, False):
+            job.report(Progress("Painting keys", done, max(1, total)))
+            for count in job.batched(painter.make, [key for key in painted if roots != bool(key.parents)]):
+                done += count
+                job.report(Progress("Painting keys", done, total))
+        for key in job.team.share([key for key in wave if not key.painted][::-1]):
+            painter.make([key])
+        job.team.wait()

@@ -1,0 +1,107 @@
+"""Making the keys of a plan, and the frames between them."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.diffusion.protocols import Reference
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, settle
+from videocontrolnet.methods.paint.key import Key
+from videocontrolnet.methods.paint.palette import Palette, relight
+from videocontrolnet.methods.paint.plan import Plan, Planned
+from videocontrolnet.methods.paint.sampling import sample_keys
+from videocontrolnet.methods.paint.tracking import own_track, recalled_track, tracks
+from videocontrolnet.methods.paint.views import View, Views
+from videocontrolnet.motion.filling import mend
+from videocontrolnet.motion.sampling import resize
+from videocontrolnet.motion.silhouettes import antialias
+
+
+class Painter:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._job, self._plan = job, plan
+        shot, device = job.shot, job.model.device
+        self._cell = job.model.codec.cell * shot.size[0] / job.size[0]  # in the shot's pixels
+        self._lit = job.settings.strength < 1
+        colour = self._lit or (not shot.exact and "colour" in shot.passes)
+        band = max(2, job.model.habits.band * self._cell)
+        self._views = Views(shot, job.survey.cuts, plan.cameras, band, device, colour)
+        self._key = lru_cache(6)(lambda t: Key.load(job.store, t, device))
+
+    @torch.no_grad()
+    def make(self, batch: Sequence[Planned]) -> int:
+        """Store these keys, which are all painted or all not. Return how many they are."""
+        views, carrieds, paints = zip(*map(self._gather, batch), strict=True)
+        pictures = torch.stack(paints)
+        if batch[0].painted:
+            kept = torch.stack([carried.trust[None] >= GOOD for carried in carrieds]).float()
+            style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
+            pictures = sample_keys(self._job, [key.t for key in batch], pictures, kept, style)
+        for key, view, carried, picture in zip(batch, views, carrieds, pictures, strict=True):
+            self._store(view, carried, key.painted, picture)
+        return len(batch)
+
+    def give(self, t: int, picture: Tensor) -> None:
+        """Store a key that the user painted."""
+        view = self._views[t]
+        self._store(view, nothing(view), True, picture.to(view.near.device))
+
+    @torch.no_grad()
+    def frames(self, a: int, b: int, times: Sequence[int]) -> Iterator[Tensor]:
+        """Those frames from key a to key b, where there is no key between."""
+        first, last = self._key(a), self._key(b)
+        palette, wanted = Palette([first, last], self._key), set(times)
+        back = {view.t: track for view, track in tracks(last, self._views, times[0]) if view.t in wanted}
+        if a in wanted:
+            yield self._frame(palette, self._views[a], [(first, own_track(first), 1.0)])
+        for view, track in tracks(first, self._views, times[-1]):
+            if view.t in wanted:
+                late = (view.t - a) / (b - a)
+                yield self._frame(palette, view, [(first, track, 1 - late), (last, back.pop(view.t), late)])
+
+    @cached_property
+    def _style(self) -> Reference:
+        job, root = self._job, self._plan.root
+        picture = resize(self._key(root).picture[None, :3], job.size).clamp(0, 1)
+        return Reference(job.model.codec.encode(picture), job.noise(), job.controls([root]))
+
+    def _gather(self, planned: Planned) -> tuple[View, Carried, Tensor]:
+        """What a key is given by those before it, and that paint [3,H,W]."""
+        parents, recalled = ([self._key(t) for t in times] for times in (planned.parents, planned.recalled))
+        found = [deque(tracks(key, self._views, planned.t), 1)[0][1] for key in parents]
+        view = self._views[planned.t]
+        if not parents:
+            return view, nothing(view), view.near.new_zeros(3, *view.near.shape)
+        found += [recalled_track(key, view) for key in recalled]
+        palette = Palette(parents + recalled, self._key)
+        options = (carry(key, track, view) for key, track in zip(parents + recalled, found, strict=True))
+        carried = best([palette.checked(option, view) for option in options])
+        holes = (carried.trust == 0) & (not planned.painted)
+        return view, carried, self._finish(palette.picture(carried, view), holes, view)
+
+    def _store(self, view: View, carried: Carried, painted: bool, picture: Tensor) -> None:
+        sheet = picture if view.colour is None else torch.cat([picture, view.colour])
+        settle(view, carried, painted, sheet).save(self._job.store)
+
+    def _frame(self, palette: Palette, view: View, sources: Sequence[tuple[Key, Tensor, float]]) -> Tensor:
+        """The paint of the keys on both sides. Mostly they hold the same; where not, one fades into the other."""
+        (early, weight), *others = [(palette.checked(carry(k, track, view), view), w) for k, track, w in sources]
+        picture, holes = palette.picture(early, view), early.trust == 0
+        for late, late_weight in others:
+            index = ((late.trust > 0) & (holes | (late.origin != early.origin))).flatten().nonzero()[:, 0]
+            mine, theirs = early.trust.flatten()[index] * weight, late.trust.flatten()[index] * late_weight
+            flat = picture.view(len(picture), -1)
+            flat[:, index] = flat[:, index].lerp(palette.colours(late, view, index), theirs / (mine + theirs))
+            holes &= late.trust == 0
+        picture = self._finish(picture, holes, view)
+        if self._views.solid and sources[0][0].origins != [view.t]:
+            picture = antialias(picture, view.near, view.rim)
+        return picture.clamp_(0, 1)
+
+    def _finish(self, picture: Tensor, holes: Tensor, view: View) -> Tensor:
+        picture = mend(picture, holes, view.near)
+        return relight(picture, view, max(1, round(self._cell / 4))) if self._lit else picture[:3]

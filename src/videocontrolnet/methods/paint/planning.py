@@ -1,0 +1,162 @@
+"""Choosing keys from geometry alone, by rehearsing the whole method on the survey's thumbnail with no paint."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, scales, settle, slope_of
+from videocontrolnet.methods.paint.key import Key
+from videocontrolnet.methods.paint.plan import Plan, Planned
+from videocontrolnet.methods.paint.tracking import recalled_track, tracks
+from videocontrolnet.methods.paint.views import View, Views
+from videocontrolnet.methods.survey import Survey
+from videocontrolnet.motion.rigid import fit_step
+from videocontrolnet.motion.silhouettes import dilate
+from videocontrolnet.progress import Progress, Report
+from videocontrolnet.shot import Shot
+
+# Areas are shares of the picture.
+ANCHOR_NEW = 0.5  # an anchor comes before this much is new,
+ANCHOR_SHRUNK = (1.35, 0.2)  # or paint has shrunk by this factor on this area, since what it paints will grow as much,
+ANCHOR_GAP = 48  # or this many frames have passed
+MAX_SPAN = {True: 24, False: 8}  # frames between keys, by whether motion is exact
+WIDE_HOLES = 5e-4  # a frame with this much unpainted surface, three thumbnail pixels wide or more, becomes a key
+POOR = 0.03  # as does one with this much that lacks good paint
+WORTH_PAINTING = 0.004
+WORTH_RECALLING = 0.001
+RECALL_CANDIDATES = 12
+RECALLED = 3
+BAND = 2  # thumbnail pixels
+ZOOM = 0.1  # the change in log size that moves the root from the middle to where surfaces are largest
+
+
+def make_plan(shot: Shot, survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
+    """`fixed` frames are painted free of all others, and the first of them is the root."""
+    edges = [0, *(cut + 1 for cut in survey.cuts), len(shot)]
+    takes = [range(start, stop) for start, stop in pairwise(edges)]
+    takes.sort(key=lambda take: (not (fixed and fixed[0] in take), -len(take)))
+    cameras = _cameras(shot, survey)
+    thin = torch.diag(torch.tensor([1 / survey.stride, 1 / survey.stride, 1, 1]).double())
+    views = Views(survey, survey.cuts, thin @ cameras, BAND, keep=ANCHOR_GAP + 2)
+    keys: list[Planned] = []
+    done = 0
+    for take in takes:
+        rehearsal = _Rehearsal(views)
+        seeds = [t for t in fixed if t in take] or [_largest(survey, take)]
+        for t in seeds:
+            rehearsal.add(views[t], [])
+        stretches = [(min(seeds), take[0]), *pairwise(sorted(seeds)), (max(seeds), take[-1])]
+        for start, stop in stretches:
+            while start != stop:
+                report(Progress("Planning", done, len(shot)))
+                start, last = rehearsal.advance(start, stop, stop in seeds), start
+                done += abs(start - last)
+        keys += rehearsal.planned
+    report(Progress("Planning", len(shot), len(shot)))
+    return Plan(tuple(keys), cameras)
+
+
+def _cameras(shot: Shot, survey: Survey) -> Tensor:
+    """[T,4,4] in the shot's own pixels: its cameras if it knows them all, or else the motion that most of it has."""
+    cameras = [torch.eye(4).double()] * len(shot)
+    if not shot.solid:
+        return torch.stack(cameras)
+    thick = torch.diag(torch.tensor([survey.stride, survey.stride, 1, 1]).double())
+    step = None
+    for t in range(len(shot) - 1):
+        if survey.cut(t):
+            step = None
+        else:
+            step = fit_step(1 / survey.depth(t), 1 / survey.depth(t + 1), survey.forward(t), step)
+            cameras[t + 1] = step @ cameras[t]
+    return thick @ torch.stack(cameras)
+
+
+def _largest(survey: Survey, take: range) -> int:
+    """The frame in which surfaces are seen largest, or the middle one if they hardly grow or shrink."""
+    growth = [0.0]
+    for t in take[:-1]:
+        flow, visible = survey.forward(t)
+        spreading = (flow[0].diff(dim=1)[1:] + flow[1].diff(dim=0)[:, 1:])[visible[1:, 1:]] / 2
+        growth.append(growth[-1] + (float(spreading.median()) if len(spreading) else 0.0))
+    middle = len(take) // 2
+    return take[middle if max(growth) - growth[middle] < ZOOM else growth.index(max(growth))]
+
+
+def _area(mask: Tensor) -> float:
+    return int(mask.count_nonzero()) / mask.numel()
+
+
+class _Rehearsal:
+    """The keys of one take, between two cuts."""
+
+    def __init__(self, views: Views) -> None:
+        self.planned: list[Planned] = []
+        self._views = views
+        self._keys: dict[int, Key] = {}
+        self._lasting: set[int] = set()
+
+    def advance(self, start: int, stop: int, stop_is_key: bool) -> int:
+        """Add the next anchor from `start` towards `stop`, and the keys between. Return its frame."""
+        key, ahead = self._keys[start], {}
+        hops = -(-abs(stop - start) // ANCHOR_GAP)
+        for view, track in tracks(key, self._views, start + round((stop - start) / hops)):
+            carried = carry(key, track, view)
+            shrunk = (scales(slope_of(track[:2]))[1] > ANCHOR_SHRUNK[0]) & (carried.trust > 0)
+            if ahead and (_area(carried.trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
+                break
+            ahead[view.t] = carried
+        anchor = next(reversed(ahead))
+        if not (anchor == stop and stop_is_key):
+            self.add(self._views[anchor], [(start, ahead[anchor])])
+        self._fill(start, anchor, ahead, self._reach(anchor, start))
+        self._forget(anchor)
+        return anchor
+
+    def add(self, view: View, parents: Sequence[tuple[int, Carried]]) -> None:
+        carried = best([carried for _, carried in parents] or [nothing(view)])
+        recalled: list[int] = []
+        others = self._keys.keys() - {t for t, _ in parents} if parents and self._views.solid else set()
+        for t in heapq.nsmallest(RECALL_CANDIDATES, sorted(others), lambda t: abs(t - view.t)):
+            if len(recalled) == RECALLED or _area(carried.trust < GOOD) < WORTH_RECALLING:
+                break
+            other = carry(self._keys[t], recalled_track(self._keys[t], view), view)
+            if _area((other.trust >= GOOD) & (carried.trust < GOOD)) > WORTH_RECALLING:
+                carried = best([carried, other])
+                recalled.append(t)
+        painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > WIDE_HOLES / 2
+        self._keys[view.t] = settle(view, carried, painted, torch.empty(0))
+        self.planned.append(Planned(view.t, painted, tuple(t for t, _ in parents), tuple(recalled)))
+        if not parents:
+            self._lasting.add(view.t)
+
+    def _reach(self, start: int, stop: int) -> dict[int, Carried]:
+        key = self._keys[start]
+        return {view.t: carry(key, track, view) for view, track in tracks(key, self._views, stop)}
+
+    def _fill(self, a: int, b: int, from_a: dict[int, Carried], from_b: dict[int, Carried]) -> None:
+        """Add a key at the frame that keys a and b serve worst, until they serve all between them well."""
+        between = range(min(a, b) + 1, max(a, b))
+        trusts = {t: torch.maximum(from_a[t].trust, from_b[t].trust) for t in between}
+        need = {t: max(_wide_holes(trust) / WIDE_HOLES, _area(trust < GOOD) / POOR) for t, trust in trusts.items()}
+        if max(need.values(), default=0) > 1:
+            t = max(need, key=need.__getitem__)
+        elif abs(b - a) > MAX_SPAN[self._views.shot.exact]:
+            t = (a + b) // 2
+        else:
+            return
+        self.add(self._views[t], [(a, from_a[t]), (b, from_b[t])])
+        self._fill(a, t, from_a, self._reach(t, a))
+        self._fill(t, b, self._reach(t, b), from_b)
+
+    def _forget(self, t: int) -> None:
+        """Keep the roots and the keys near frame t, so that memory does not grow with length."""
+        for far in sorted(self._keys.keys() - self._lasting, key=lambda key: abs(key - t))[2 * RECALL_CANDIDATES :]:
+            del self._keys[far]
+
+
+def _wide_holes(trust: Tensor) -> float:
+    return _area(~dilate(trust > 0, 1))

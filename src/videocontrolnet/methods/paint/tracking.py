@@ -1,0 +1,97 @@
+"""Where the pixels of a frame are in a key.
+
+A track is [4,H,W] on a frame's grid: the offset to the same point in the key (x, y), the inverse depth that the point
+has there, and how surely it was followed, from 0 to 1. It is handed from frame to frame, while the paint is not.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.methods.paint.key import Key
+from videocontrolnet.methods.paint.views import View, Views
+from videocontrolnet.motion.rigid import reproject
+from videocontrolnet.motion.sampling import inside, sample
+from videocontrolnet.motion.tracks import sample_piecewise
+
+LOST = (1e5, 1e5, 0.0, 0.0)  # so far off that interpolating towards it is seen as a jump
+JUMP = 0.6  # pixels
+SAME_DEPTH = 0.04
+NEXT_DEPTH = 0.12  # looser: a surface's depth changes from frame to frame
+
+
+def own_track(key: Key) -> Tensor:
+    return torch.stack([torch.zeros_like(key.near), torch.zeros_like(key.near), key.near, torch.ones_like(key.near)])
+
+
+def tracks(key: Key, views: Views, stop: int) -> Iterator[tuple[View, Tensor]]:
+    """Each view and its track, from the frame next to the key as far as `stop`."""
+    track = own_track(key)
+    for there, here in pairwise(views.walk(key.t, stop)):
+        track = _hop(track, key, here, there)
+        yield here, track
+
+
+def recalled_track(key: Key, view: View) -> Tensor:
+    """The track of still surfaces to a key that may be far away, by the camera's motion alone."""
+    index = torch.arange(view.near.numel(), device=view.near.device)
+    return _recall(key, view, index, _lost(view.near)).view(4, *view.near.shape)
+
+
+def _lost(like: Tensor) -> Tensor:
+    return like.new_tensor(LOST)[:, None]
+
+
+def _hop(track: Tensor, key: Key, here: View, there: View) -> Tensor:
+    """The track of a frame, from that of its neighbour. The few pixels near an edge are handled one by one."""
+    motion = here.motions[there.t]
+    target = here.views.grid + motion.flow
+    pulled, rough = sample_piecewise(track, target, JUMP)
+    index = (rough | here.rim | ~motion.visible).flatten().nonzero()[:, 0]
+    pulled[:2] += motion.flow
+    found = _pull_same_surface(track, here, there, index)
+    pulled.view(4, -1)[:, index] = _recall(key, here, index, found) if here.views.solid else found
+    return pulled
+
+
+def _pull_same_surface(track: Tensor, here: View, there: View, index: Tensor) -> Tensor:
+    """[4,N] the track of some pixels, interpolated from only those neighbours that lie on their own surface.
+
+    With depth, one such neighbour is enough, so that tracks do not wear away along silhouettes; a point that this
+    carries behind something in the key is caught there by its depth.
+    """
+    motion, (height, width) = here.motions[there.t], here.near.shape
+    flow = motion.flow.flatten(1)[:, index]
+    target = here.views.grid.flatten(1)[:, index] + flow
+    corners = target.floor()[:, None] + target.new_tensor([[0, 1, 0, 1], [0, 0, 1, 1]])[..., None]
+    weight = (1 - (corners - target[:, None]).abs()).prod(0) + 1e-3
+    taps = corners[1].long().clamp(0, height - 1) * width + corners[0].long().clamp(0, width - 1)
+    values = track.flatten(1)[:, taps]
+
+    returns = (there.motions[here.t].flow.flatten(1)[:, taps] + flow[:, None]).abs().amax(0)
+    same = (returns < 0.5 + 0.1 * flow.abs().amax(0)) & (values[3] > 0) & inside(target, height, width)
+    if here.views.solid:
+        level = here.same_depth(here.near.flatten()[index], there.near.flatten()[taps], NEXT_DEPTH)
+        same &= level | ~(there.rim.flatten()[taps] | here.rim.flatten()[index])
+        sure = same.any(0).float()
+    else:
+        sure = (weight * same * values[3]).sum(0).clamp_max(1) * motion.visible.flatten()[index]
+
+    lead = values[:2].gather(1, (weight * same).argmax(0).expand(2, 1, -1))
+    weight = weight * (same & ((values[:2] - lead).abs().amax(0) < 4 * JUMP))
+    found = (values * weight).sum(1) / weight.sum(0).clamp_min(1e-9)
+    found[:2] += flow
+    found[3] = sure
+    return found.where(sure > 0.05, _lost(found))
+
+
+def _recall(key: Key, view: View, index: Tensor, otherwise: Tensor) -> Tensor:
+    """[4,N] the track of those pixels that are still and that the key saw, even if they were hidden in between."""
+    xy = view.views.grid.flatten(1)[:, index]
+    place, near = reproject(view.views.between(view.t, key.t), xy, view.near.flatten()[index])
+    seen_near, seen_still = (sample(field[None].float(), place, "nearest")[0] for field in (key.near, key.still))
+    found = view.still(index) & inside(place, *key.near.shape) & (seen_still > 0) & (near >= 0)
+    found &= view.same_depth(near, seen_near, SAME_DEPTH)
+    return torch.cat([place - xy, near[None], torch.ones_like(near)[None]]).where(found, otherwise)

@@ -5,11 +5,11 @@ import logging
 import math
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from time import monotonic
 from typing import Literal
 
 from rich import progress as bars
@@ -64,11 +64,11 @@ class _Stage:
 
     first: Progress
     last: Progress
-    began: float = field(default_factory=time.monotonic)
+    began: float
     losses: list[float] = field(default_factory=list)
 
     def status(self) -> str:
-        done, total, spent = self.last.done, self.last.total, time.monotonic() - self.began
+        done, total, spent = self.last.done, self.last.total, monotonic() - self.began
         parts = [f"{done:.0f}/{total:.0f}"]
         if done >= total:
             parts.append(f"in {timedelta(seconds=round(spent))}")
@@ -83,7 +83,7 @@ class _Stages(dict[str, _Stage]):
     def advance(self, progress: Progress) -> _Stage:
         stage = self.get(progress.stage)
         if stage is None or progress.done < stage.last.done:
-            stage = self[progress.stage] = _Stage(progress, progress)
+            stage = self[progress.stage] = _Stage(progress, progress, monotonic())
         stage.last = progress
         if progress.loss is not None:
             stage.losses.append(progress.loss)
@@ -119,7 +119,7 @@ def _plain_lines() -> Report:
     stages, said = _Stages(), dict[str, float]()
 
     def report(progress: Progress) -> None:
-        stage, now = stages.advance(progress), time.monotonic()
+        stage, now = stages.advance(progress), monotonic()
         if progress.done >= progress.total or now - said.get(progress.stage, -math.inf) >= LINE_SECONDS:
             said[progress.stage] = now
             say(f"{progress.stage}: {stage.status()}")

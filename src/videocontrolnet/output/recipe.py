@@ -7,7 +7,7 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from videocontrolnet.errors import InputError
+from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, ShotSettings, flag
 
 FORMAT = 1  # of run.json. Fields may be added without raising it; a change of meaning raises it.
@@ -36,18 +36,17 @@ def recipe(*groups: AnySettings, paths: Callable[[str, str], str] | None = None)
 
 def portable(path: str | Path) -> str:
     """A path from the working folder or from home, or else its last name alone. It always starts with . or ~."""
-    whole, home = Path(os.path.abspath(Path(path).expanduser())), Path.home()  # noqa: PTH100 (links stay as named)
-    private = {home.name, os.environ.get("USER"), os.environ.get("USERNAME"), "home", "Users"}
-    near = Path(os.path.relpath(whole)) if whole.anchor == Path.cwd().anchor else whole
-    starts = {".": near} if len(os.path.commonprefix([whole.parts, Path.cwd().parts])) > 1 else {}
-    if Path(path).is_absolute() and ".." in near.parts:
-        starts = {}
-    if whole.is_relative_to(home) and home.name:
-        starts["~"] = whole.relative_to(home)
-    for start, rest in starts.items():
-        if not private & set(rest.parts):
-            return f"{start}/{rest.as_posix()}"
-    return f"./{'unnamed' if whole.name in private else whole.name}"
+    given, home = Path(path).expanduser(), Path.home()
+    whole = Path(os.path.normpath(given.absolute()))
+    private = {home.name, os.environ.get("USER"), os.environ.get("USERNAME")}
+    ways = [] if given.is_absolute() else [(".", given)]
+    for start, base in ((".", Path.cwd()), ("~", home)):
+        if base.name and whole.is_relative_to(base):
+            ways.append((start, whole.relative_to(base)))
+    for start, rest in [*ways, (".", Path(whole.name))]:
+        if private.isdisjoint(rest.parts):
+            return rest.as_posix() if rest.parts[:1] == ("..",) else f"{start}/{rest.as_posix()}"
+    return "./unnamed"
 
 
 def read_record(file: Path) -> dict[str, Any]:
@@ -74,8 +73,11 @@ def read_recipe(file: Path, given: dict[str, Any]) -> dict[str, Any]:
     for name, value in stored.items():
         spec = _checked(file, name, value)
         if value is not None and (method is None or spec.metadata.get("method", method) == method):
-            parse = spec.metadata.get("parse") if name in PATH_FIELDS else None
-            value = [parse(item) for item in value] if parse else value
+            if name in PATH_FIELDS and "parse" in spec.metadata:
+                try:
+                    value = [spec.metadata["parse"](item) for item in value]
+                except SettingsError as error:
+                    raise InputError(f"{file}: {name}: {error}") from None
             values[name] = _with_paths(name, value, lambda name, path: _found(file, name, path))
     return values | given
 
@@ -122,7 +124,9 @@ def _local(change: Callable[[str, str], str]) -> Callable[[str, str], str]:
 def _found(file: Path, name: str, path: str) -> str:
     if not path.startswith((".", "~")):
         return path
-    for start in (Path.cwd(), file.absolute().parent, file.absolute().parent.parent):
+    if Path(path).exists():
+        return path
+    for start in (file.absolute().parent, file.absolute().parent.parent):
         if (start / Path(path).expanduser()).exists():
             return str(start / Path(path).expanduser())
     raise InputError(f"{file} names {path}, which is not here or beside it; say where it is with {flag(name)}.")

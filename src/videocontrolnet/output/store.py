@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
+
+from videocontrolnet.errors import OutputError
+from videocontrolnet.output.files import write_whole, writing
 
 
 class Store:
-    """Named sets of tensors in a folder. A set is there whole or not at all."""
+    """Named sets of tensors in a folder, which is made on the first save. A set is there whole or not at all."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -17,12 +21,16 @@ class Store:
 
     def load(self, name: str) -> dict[str, Tensor]:
         """On the CPU."""
-        return load_file(self._path(name))
+        try:
+            return load_file(self._path(name))
+        except SafetensorError as error:
+            raise OutputError(f"{self._path(name)} is damaged; delete it and run the same command again.") from error
 
     def save(self, name: str, tensors: dict[str, Tensor]) -> None:
-        partial = self._path(name).with_suffix(".partial")
-        save_file({key: tensor.detach().contiguous().cpu() for key, tensor in tensors.items()}, partial)
-        partial.replace(self._path(name))
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        content = save({key: tensor.detach().contiguous().cpu() for key, tensor in tensors.items()})
+        write_whole(self._path(name), content, durable=False)
 
     def delete(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)

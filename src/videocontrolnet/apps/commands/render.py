@@ -28,11 +28,11 @@ def command(
 
     Example: vcn render shot --model mini --prompt "brick, grass, sunset" -o out.mp4
     """
-    from videocontrolnet.rendering import render
+    from videocontrolnet.rendering import Renderer
+    from videocontrolnet.team import Team
 
-    with progress_bars(progress) as report:
-        result = render(
-            shot, out, settings, model=model_settings, shot_settings=shot_settings, overwrite=overwrite, report=report
-        )
+    with Team.join() as team, progress_bars(progress) as report:
+        renderer = Renderer(model_settings, shot_settings, team, report)
+        result = renderer.render(renderer.open(shot), out, settings, overwrite)
     if leads():
         typer.echo(result.path)

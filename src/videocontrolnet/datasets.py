@@ -1,0 +1,141 @@
+"""Many shots, each with several prompts and seeds, from one loaded model."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from videocontrolnet.diffusion.protocols import Model
+from videocontrolnet.errors import ModelError, SettingsError, VcnError
+from videocontrolnet.output.fingerprints import digest
+from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.rendering import Renderer
+from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.shot import Shot
+from videocontrolnet.team import Team
+
+VIDEO_SUFFIXES = {"h264": ".mp4", "prores": ".mov"}
+SLUG_LENGTH = 40
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Item:
+    shot: Path
+    prompt: str
+    seed: int
+    out: Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    item: Item
+    status: Literal["rendered", "skipped", "failed"]  # skipped: it was finished before
+    error: str | None = None
+
+
+class _Cancelled(BaseException):
+    """Carries an exception from the caller's report past the handler that goes on after a bad shot."""
+
+
+def render_dataset(
+    shots: Iterable[str | Path],
+    out: str | Path,
+    settings: Settings,
+    *,
+    prompts: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    model: Model | ModelSettings,
+    shot_settings: ShotSettings | None = None,
+    overwrite: bool = False,
+    report: Report = ignore,
+    team: Team | None = None,
+) -> list[Outcome]:
+    """Render each shot with each prompt and seed (default: the settings' own) into `out`/shot/prompt-seed.
+
+    A run that fails does not stop the others, unless it is the model that cannot be loaded. With a `team`, each run
+    goes to the first rank that is free, and every rank gets all the outcomes, in order.
+    """
+    team = team or Team()
+    for seed in seeds:
+        replace(settings, seed=seed)  # refuses one that is out of range
+    items = plan(shots, Path(out), prompts or [settings.prompt], seeds or [settings.seed], settings.format)
+    renderer = Renderer(model, shot_settings, report=partial(_relay, report))
+    opened: dict[Path, Shot] = {}
+    outcomes = []
+    for index, item in team.claim(list(enumerate(items))):
+        report(Progress("Data set", index, len(items)))
+        try:
+            outcomes.append((index, _attempt(renderer, opened, item, settings, overwrite)))
+        except _Cancelled as cancelled:
+            raise cancelled.args[0] from None
+    everyone = dict(pair for share in team.gather(outcomes) for pair in share)
+    report(Progress("Data set", len(items), len(items)))
+    return [everyone[index] for index in range(len(items))]
+
+
+def plan(
+    shots: Iterable[str | Path], out: Path, prompts: Sequence[str], seeds: Sequence[int], format: str | None
+) -> list[Item]:
+    """An output's name depends on its own shot, prompt and seed alone, so that a data set can grow."""
+    paths = {Path(os.path.normpath(Path(shot).absolute())): Path(shot) for shot in shots}
+    if not paths:
+        raise SettingsError("There is no shot to render; name one or more.")
+    names, suffix = _names(list(paths)), VIDEO_SUFFIXES.get(format or "", "")
+    return [
+        Item(shot, prompt, seed, out / names[whole] / f"{_slug(prompt)}-seed{seed}{suffix}")
+        for whole, shot in paths.items()
+        for prompt in dict.fromkeys(prompts)
+        for seed in dict.fromkeys(seeds)
+    ]
+
+
+def _names(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Each shot's own name, with as many of its parents as tell it from the others."""
+    stems = Counter(path.with_suffix("") for path in paths if path.name)
+    parts = {
+        path: (path.with_suffix("") if path.is_file() and stems[path.with_suffix("")] == 1 else path).parts[1:]
+        for path in paths
+    }
+    names: dict[Path, Path] = {}
+    for depth in range(1, max(map(len, parts.values())) + 2):
+        tails = {path: Path(*parts[path][-depth:]) for path in paths}
+        counts = Counter(str(tail).casefold() for tail in tails.values())
+        for path, tail in tails.items():
+            if counts[str(tail).casefold()] == 1 or depth > len(parts[path]):
+                names.setdefault(path, tail)
+    return names
+
+
+def _slug(prompt: str) -> str:
+    words = "-".join(re.findall(r"\w+", prompt.lower()))[:SLUG_LENGTH].strip("-")
+    return f"{words or 'prompt'}-{digest(prompt)[:6]}"
+
+
+def _relay(report: Report, progress: Progress) -> None:
+    try:
+        report(progress)
+    except Exception as error:
+        raise _Cancelled(error) from None
+
+
+def _attempt(renderer: Renderer, opened: dict[Path, Shot], item: Item, settings: Settings, overwrite: bool) -> Outcome:
+    try:
+        if item.shot not in opened:
+            opened.clear()
+            opened[item.shot] = renderer.open(item.shot)
+        settings = replace(settings, prompt=item.prompt, seed=item.seed)
+        result = renderer.render(opened[item.shot], item.out, settings, overwrite)
+    except Exception as error:
+        if isinstance(error, ModelError) and renderer.model is None:
+            raise
+        message = str(error) if isinstance(error, VcnError) else f"{type(error).__name__}: {error}"
+        logger.warning("%s failed: %s", item.out, message)
+        return Outcome(item, "failed", message)
+    return Outcome(item, "rendered" if result.made else "skipped")

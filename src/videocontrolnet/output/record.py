@@ -1,0 +1,131 @@
+"""run.json: what a run was asked, of which inputs, and how far it is."""
+
+import json
+import platform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from videocontrolnet.errors import InputError
+from videocontrolnet.output.files import write_whole
+from videocontrolnet.output.fingerprints import digest, files_digest, reading_digest, stats_digest, weights_digest
+from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, read_record, recipe
+from videocontrolnet.progress import Report
+from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, flag
+from videocontrolnet.shot import Shot
+
+# These change a frame by rounding at most, or belong to the output, which says for itself what matters to it.
+FREE = ("batch", "device", "compile", "safety_checker", "frames", "fps", "format")
+LIBRARIES = (PROGRAM, "torch", "diffusers", "transformers")
+
+
+@dataclass(kw_only=True)
+class Record:
+    format: int = FORMAT
+    run: str  # a digest of all that decides the frames: equal only for work that may be mixed
+    command: str = "render"
+    finished: bool = False
+    settings: dict[str, Any]
+    shot: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # digests of content
+    checked: dict[str, str] = field(default_factory=dict)  # files_digest by stats_digest, to spare reading them again
+    output: dict[str, Any] = field(default_factory=dict)
+    ranges: list[list[int]] = field(default_factory=list)  # of frame numbers that have been asked for
+    used: dict[str, Any] = field(default_factory=dict)  # what was chosen for settings left open
+    versions: dict[str, str] = field(default_factory=dict)
+    loss: list[float] | None = None
+
+    @classmethod
+    def read(cls, file: Path) -> "Record | None":
+        """None unless a run wrote the file."""
+        try:
+            values = read_record(file)
+        except InputError:
+            return None
+        known = {spec.name: values[spec.name] for spec in fields(cls) if spec.name in values}
+        blank = cls(run="", settings={}, loss=[])
+        sound = all(isinstance(value, type(getattr(blank, name))) for name, value in known.items())
+        return cls(**known) if sound and "run" in known else None
+
+    def write(self, file: Path, scratch: Path) -> None:
+        values = {name: value for name, value in asdict(self).items() if value is not None}
+        write_whole(file, json.dumps(values, indent=1).encode() + b"\n", scratch)
+
+    def difference(self, earlier: "Record") -> str:
+        """Why this is not the earlier run, in a few words."""
+        names = [name for name in self.settings if name not in FREE and name in earlier.settings]
+        for name in names:
+            if earlier.settings[name] != self.settings[name] and name not in self.inputs.keys() & earlier.inputs.keys():
+                return f"with other settings ({flag(name)} was {json.dumps(earlier.settings[name])})"
+        for name, value in self.inputs.items():
+            if earlier.inputs.get(name) != value:
+                return (
+                    "of another shot, or of this one before it changed"
+                    if name == "shot"
+                    else f"with another {flag(name)}"
+                )
+        for name in ("format", "fps", "frames"):
+            if earlier.output.get(name) != self.output.get(name):
+                return f"with another {flag(name)}"
+        return "with other settings"
+
+
+class Inputs:
+    """The files that a run reads, by the setting that names them."""
+
+    def __init__(self, shot: Shot, settings: Settings, masks: Sequence[Path] = ()) -> None:
+        pictures = [Path(picture.path) for picture in settings.picture]
+        self.shot = shot
+        self.files = {"shot": sorted(shot.files), "picture": pictures, "keep_mask": sorted(masks)}
+
+    def __iter__(self) -> Any:
+        return (file for files in self.files.values() for file in files)
+
+    def digests(self, checked: dict[str, str], report: Report) -> tuple[dict[str, str], dict[str, str]]:
+        """A record's `inputs` and `checked`. Files that are in `checked` as they now stand are not read."""
+        stats = {name: stats_digest(files) for name, files in self.files.items() if files}
+        contents = {name: checked.get(key) or files_digest(self.files[name], report) for name, key in stats.items()}
+        return contents, {stats[name]: content for name, content in contents.items()}
+
+
+def describe(
+    inputs: Inputs,
+    groups: Iterable[AnySettings],
+    output: dict[str, Any],
+    checked: dict[str, str],
+    report: Report,
+    bundled: Callable[[str], Path | None],
+    command: str = "render",
+) -> Record:
+    """The record of a run that has not begun. `output` is what about the output must not change within a run."""
+    groups, shot = tuple(groups), inputs.shot
+    contents, checked = inputs.digests(checked, report)
+    contents["shot"] = digest([contents.get("shot"), reading_digest(shot)])
+
+    def by_content(name: str, path: str) -> str:
+        if name not in inputs.files:
+            contents[name] = digest([contents.get(name), weights_digest(Path(path).expanduser())])
+        return "local"
+
+    decisive = recipe(*groups, paths=by_content)
+    if folder := bundled(decisive["model"]):
+        by_content("model", str(folder))
+    defaults = recipe(Settings(), ModelSettings(), ShotSettings())
+    decisive = {name: _plain(value) for name, value in decisive.items() if name not in FREE and value != defaults[name]}
+    return Record(
+        run=digest([command, decisive, contents, output]),
+        command=command,
+        settings=recipe(*groups),
+        shot={"name": shot.name, "first": shot.numbers[0], "last": shot.numbers[-1], "size": list(shot.size)},
+        inputs=contents,
+        checked=checked,
+        output=output,
+        versions={"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A guidance of 5 is one of 5.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,160 @@
+"""H.264 and ProRes, coded in segments and joined without coding again.
+
+A segment is a closed group of pictures, no shorter than the encoder's own would be. So a stopped run keeps its coded
+work, the frames that wait on disk are few, and the video is the same however often the run was resumed.
+"""
+
+import heapq
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import av
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from videocontrolnet.output.provenance import Mark
+from videocontrolnet.output.sound import Sound, sound_packets
+
+CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
+XMP_BOX = UUID("be7acfcb-97a9-42e8-9c71-999491e3afac").bytes
+COLOUR_TAGS = {"color_primaries": 1, "color_trc": 13, "colorspace": 1, "color_range": 1}  # BT.709, sRGB, BT.709, video
+RED, BLUE = 0.2126, 0.0722  # BT.709's shares of luma
+
+
+@dataclass(frozen=True)
+class Coding:
+    encoder: str
+    pixels: str
+    options: Mapping[str, str]
+    segment: int  # frames
+    delay: int  # by how many frames decoding may run ahead of showing
+    sound: str
+
+
+CODINGS = {
+    "h264": Coding("libx264", "yuv420p", {"crf": "16", "preset": "fast", "x264-params": "stitchable=1"}, 250, 2, "aac"),
+    "prores": Coding(
+        "prores_ks", "yuv444p10le", {"profile": "4444", "vendor": "apl0", "qscale": "4"}, 24, 0, "pcm_s24le"
+    ),
+}
+
+
+def coded_size(size: tuple[int, int], format: str) -> tuple[int, int]:
+    """Browsers play only 4:2:0 H.264, whose sides are even."""
+    return (size[0] + size[0] % 2, size[1] + size[1] % 2) if format == "h264" else size
+
+
+def quantise(image: Tensor, format: str) -> Tensor:
+    """[3,H,W] sRGB as the encoder's Y, Cb and Cr planes, one after another in one row, on its device."""
+    height, width = image.shape[1:]
+    image = image.clamp(0, 1)
+    if format == "h264":
+        image = F.pad(image, (0, width % 2, 0, height % 2), "replicate")
+    red, green, blue = image
+    luma = RED * red + (1 - RED - BLUE) * green + BLUE * blue
+    chroma = torch.stack([(blue - luma) / (2 - 2 * BLUE), (red - luma) / (2 - 2 * RED)])
+    if format == "h264":  # a chroma sample lies on an even column, between two rows
+        rows = F.pad(chroma[:, ::2] + chroma[:, 1::2], (1, 0), "replicate")
+        chroma = (rows[..., :-1:2] + 2 * rows[..., 1::2] + rows[..., 2::2]) / 8
+    levels = torch.cat([(16 + 219 * luma).flatten(), (128 + 224 * chroma).flatten()])
+    return levels.round().byte() if format == "h264" else (4 * levels).round().short()
+
+
+def with_alpha(planes: Tensor, alpha: Tensor) -> Tensor:
+    return torch.cat([planes, (alpha.clamp(0, 1) * 1023).round().short().flatten()])
+
+
+def code_segment(
+    file: Path, frames: Iterable[Tensor], size: tuple[int, int], fps: Fraction, format: str, alpha: bool
+) -> None:
+    with av.open(file, "w", "mov") as container:
+        stream = _add_stream(container, CODINGS[format], coded_size(size, format), fps, alpha)
+        for index, planes in enumerate(frames):
+            frame = _frame(planes, stream.width, stream.height, stream.pix_fmt)
+            frame.pts, frame.time_base = index, 1 / fps
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def join_segments(
+    file: Path,
+    suffix: str,
+    segments: Sequence[Path],
+    fps: Fraction,
+    format: str,
+    first_number: int,
+    sound: Sound | None,
+    mark: Mark,
+) -> None:
+    """The finished video. Nothing of a source's own tags is copied."""
+    kind, coding = CONTAINERS[suffix], CODINGS[format]
+    options = {} if kind == "matroska" else {"movflags": "+faststart+use_metadata_tags+write_colr"}
+    with av.open(file, "w", kind, container_options=options) as container:
+        container.metadata.update(mark.tags | {"first_frame": str(first_number)})
+        with av.open(segments[0]) as first:
+            coded = first.streams.video[0]
+            if format == "prores":  # a stream from a template loses its profile, and the rate that a timecode needs
+                stream = _add_stream(container, coding, (coded.width, coded.height), fps, "yuva" in str(coded.pix_fmt))
+            else:
+                stream = container.add_stream_from_template(coded, opaque=True)
+        stream.time_base = 1 / fps
+        if format == "prores" and round(fps) >= 1 and first_number >= 0:
+            stream.metadata["timecode"] = _timecode(first_number, round(fps))
+        audio = sound_packets(container, sound, coding.sound) if sound else ()
+        pictures = _packets(segments, stream, fps, coding)
+        for packet in heapq.merge(pictures, audio, key=lambda packet: packet.dts * packet.time_base):
+            container.mux(packet)
+    if kind != "matroska":
+        with file.open("ab") as end:
+            xmp = mark.xmp.encode()
+            end.write(struct.pack(">I", 24 + len(xmp)) + b"uuid" + XMP_BOX + xmp)
+
+
+def _add_stream(container: Any, coding: Coding, size: tuple[int, int], fps: Fraction, alpha: bool) -> Any:
+    stream = container.add_stream(coding.encoder, fps, dict(coding.options))
+    stream.width, stream.height = size
+    stream.pix_fmt = coding.pixels.replace("yuv", "yuva") if alpha else coding.pixels
+    stream.codec_context.thread_type = "AUTO"
+    _tag(stream.codec_context)
+    return stream
+
+
+def _tag(target: Any) -> None:
+    for name, value in COLOUR_TAGS.items():
+        setattr(target, name, value)
+
+
+def _frame(planes: Tensor, width: int, height: int, pixels: str) -> av.VideoFrame:
+    frame, rest = av.VideoFrame(width, height, pixels), planes.numpy()
+    plane: Any
+    for plane in frame.planes:
+        values, rest = np.split(rest, [plane.width * plane.height])
+        rows = np.frombuffer(plane, rest.dtype).reshape(plane.height, -1)
+        rows[:, : plane.width] = values.reshape(plane.height, -1)
+    _tag(frame)
+    return frame
+
+
+def _packets(segments: Sequence[Path], stream: Any, fps: Fraction, coding: Coding) -> Iterator[Any]:
+    for index, file in enumerate(segments):
+        start = index * coding.segment
+        with av.open(file) as segment:
+            coded = (packet for packet in segment.demux(video=0) if packet.size)
+            for order, packet in enumerate(coded):
+                shown = round(packet.pts * packet.time_base * fps)  # type: ignore[operator]
+                packet.stream = stream
+                packet.pts, packet.dts = start + shown, start + order - coding.delay
+                packet.duration, packet.time_base = 1, 1 / fps
+                yield packet
+
+
+def _timecode(number: int, rate: int) -> str:
+    seconds, frame = divmod(number, rate)
+    return f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}:{frame:02}"

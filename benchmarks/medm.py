@@ -11,6 +11,7 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Step
 from videocontrolnet.diffusion.sampler import denoise
+from videocontrolnet.methods.framewise import deliver
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.correspondences import rescale_motion
 from videocontrolnet.motion.sampling import inside, pixel_grid
@@ -63,6 +64,4 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         return torch.lerp(clean, over_clip(lambda part: codec.encode(agreed[part])), WEIGHT)
 
     latents = denoise(predict, job.start(times, job.noise()), job.steps, job.settings.seed, steer)
-    share = job.team.share(wanted)
-    batches = job.batched(lambda part: job.finish(latents[list(part)]), share)
-    yield from zip(share, (image for batch in batches for image in batch), strict=True)
+    yield from deliver(job, lambda part: job.finish(latents[list(part)], part), wanted)

@@ -7,6 +7,7 @@ import torch
 
 from tests.noise_opt.sliding import Sliding, make_job, run
 from tests.toy_model import ToyModel
+from videocontrolnet import load_model
 from videocontrolnet.diffusion.sampler import denoise
 from videocontrolnet.errors import ModelError
 from videocontrolnet.methods.noise_opt import chain, cost
@@ -73,16 +74,18 @@ def test_a_graph_that_fits_is_kept_and_one_that_does_not_is_redone(tmp_path, mon
     assert evaluations(2) - evaluations(1) == 2 * 3 * 4
 
 
-@pytest.mark.parametrize("keep", [False, True])
-@pytest.mark.parametrize("gain", [1e-3, 1.0, 2e4])
-def test_a_tiny_gradient_survives_float16_and_an_overflow_is_retried(gain, keep):
-    stages = [lambda x: (x.half() * 0.5).float(), lambda x: (x.half() * gain).float()]
-    gradient = torch.tensor([1e-9, 3e-12]).view(2, 1, 1, 1)
-    found = chain.backward(stages, chain.forward(stages, torch.ones(2, 1, 1, 1), keep), gradient)
-    torch.testing.assert_close(found, gradient * 0.5 * gain, rtol=3e-3, atol=0)
+def test_a_tiny_gradient_survives_float16(tmp_path, mini):
+    def gradient(model):
+        job = make_job(tmp_path, Sliding(1), model, steps=2)
+        stages = chain.stages(job, job.controls([0]), job.steps)
+        trail = chain.forward(stages, job.noise())
+        return chain.backward(stages, trail, 1e-9 * job.controls([0])["depth"])
+
+    expected = gradient(mini)
+    assert (gradient(load_model("mini", device="cpu", dtype="float16")) - expected).norm() < 0.05 * expected.norm()
 
 
-def test_a_gradient_that_is_never_finite_is_an_error(tmp_path):
+def test_a_gradient_that_is_not_finite_is_an_error(tmp_path):
     model = ToyModel()
     model.codec.decode = lambda latents, decode=model.codec.decode: decode(latents) * torch.nan
     with pytest.raises(ModelError, match="not finite"):

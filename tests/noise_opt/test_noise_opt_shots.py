@@ -30,7 +30,7 @@ def framewise(folder, shot, **settings):
 
 
 def sampled(job, t, latent, steps):
-    return job.finish(denoise(job.denoiser.bind(job.controls([t])), latent, steps, job.settings.seed))[0]
+    return job.finish(denoise(job.denoiser.bind(job.controls([t])), latent, steps, job.settings.seed), [t])[0]
 
 
 def test_a_still_shot_stops_at_once_unchanged(tmp_path):

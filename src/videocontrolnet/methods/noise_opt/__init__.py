@@ -15,6 +15,7 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Step
 from videocontrolnet.diffusion.sampler import denoise
+from videocontrolnet.methods.framewise import deliver
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.correspondences import Correspondences
 from videocontrolnet.methods.noise_opt.cost import probe
@@ -23,7 +24,6 @@ from videocontrolnet.methods.noise_opt.interpolation import keyframes, slerp
 from videocontrolnet.methods.noise_opt.recipes import RECIPES, Recipe, optimised_steps
 from videocontrolnet.methods.noise_opt.shelf import load_batch
 from videocontrolnet.methods.noise_opt.starts import prepare_starts
-from videocontrolnet.progress import Progress
 
 GRAPH_PIXELS = 512 * 512  # differentiated at once, by default: one frame of a real model, several small ones
 
@@ -45,13 +45,9 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     def sample(times: Sequence[int]) -> Tensor:
         latents = torch.cat([_latent(job, t, keys, optimised, noise_weight) for t in times])
         predict = job.denoiser.bind(load_batch(job, "controls", times))
-        return job.finish(denoise(predict, latents, steps, job.settings.seed))
+        return job.finish(denoise(predict, latents, steps, job.settings.seed), times)
 
-    share = job.team.share(wanted)
-    images = (image for batch in job.batched(sample, share) for image in batch)
-    for done, frame in enumerate(zip(share, images, strict=True), 1):
-        yield frame
-        job.report(Progress("Sampling", done, len(share)))
+    yield from deliver(job, sample, wanted)
 
 
 def _optimise(job: Job, recipe: Recipe, steps: Sequence[Step], keys: Sequence[int]) -> None:

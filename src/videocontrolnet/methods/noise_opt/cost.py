@@ -50,12 +50,12 @@ def _graph_bytes(stage: Stage, latents: Tensor) -> int:
 
     with torch.autograd.graph.saved_tensors_hooks(weigh, lambda saved: saved):
         trail = forward([stage], latents, keep=True)
-    backward([stage], trail, torch.ones_like(trail[-1]))
+    backward([stage], trail, torch.ones_like(trail[-1])).cpu()
     return sum(sizes.values())
 
 
 def _seconds(stage: Stage, latents: Tensor, keep: bool) -> float:
     began = time.perf_counter()
     trail = forward([stage], latents, keep)
-    backward([stage], trail, torch.ones_like(trail[-1]))  # its check for overflow waits for the device
+    backward([stage], trail, torch.ones_like(trail[-1])).cpu()  # which waits for the device
     return time.perf_counter() - began

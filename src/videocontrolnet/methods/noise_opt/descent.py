@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Step
+from videocontrolnet.errors import ModelError
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.chain import backward, forward, stages
 from videocontrolnet.methods.noise_opt.correspondences import Correspondences
@@ -112,6 +113,11 @@ class Descent:
             apart = trail[-1].detach() - load_batch(job, "painted", times)["image"]
             gradient += recipe.anchor * 2 * apart / apart[0].numel()
         gradient = backward(stages(job, load_batch(job, "controls", times), self._steps), trail, gradient)
+        if not gradient.isfinite().all():
+            raise ModelError(
+                f"The gradient of {job.model.settings.model} is not finite in epoch {epoch + 1}; "
+                "try --dtype bfloat16 or float32, or a lower --guidance."
+            )
         state = adam(load_batch(job, state_name(epoch), times), gradient, epoch, recipe.rate_at(epoch))
         save_batch(job, state_name(epoch + 1), times, state | {"loss": torch.stack(losses)})
         return len(times)

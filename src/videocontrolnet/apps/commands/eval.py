@@ -1,0 +1,51 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from videocontrolnet.apps.terminal import progress_bars
+from videocontrolnet.settings import Settings, ShotSettings
+
+
+def command(
+    pictures: Annotated[Path, typer.Argument(metavar="FRAMES_OR_VIDEO", help="Numbered frames, or a video.")],
+    shot: Annotated[Path, typer.Option("--shot", metavar="SHOT", help="The shot that they were made from.")],
+    shot_settings: ShotSettings,
+    frames: Annotated[
+        str | None, typer.Option(metavar="A-B", help="The shot's frames to score, or those that a short video holds.")
+    ] = None,
+    flow_files: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Another estimator's flow on these frames, a file a pair.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write plots, a flicker heat map and a space-time slice.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the report if it exists.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
+) -> None:
+    """Measure flicker, drift, endpoint error and sharpness against a shot's true motion.
+
+    --flow picks the estimator whose endpoint error is measured. Give the shot as FRAMES too, to score its own colour.
+
+    Example: vcn eval out --shot shot --report report.html
+    """
+    from videocontrolnet.evaluation import evaluate
+
+    with progress_bars() as progress:
+        scores = evaluate(
+            pictures,
+            shot,
+            span=Settings(frames=frames).frames,  # type: ignore[arg-type]
+            shot_settings=shot_settings,
+            flow_files=flow_files,
+            page=report,
+            overwrite=overwrite,
+            report=progress,
+        )
+    if as_json:
+        typer.echo(json.dumps({"frames": str(pictures)} | asdict(scores)))
+        return
+    for name, value, meaning in scores.table():
+        typer.echo(f"{name:<13}{value:>8}  {meaning}")

@@ -1,0 +1,238 @@
+"""How steady and how sharp frames are, against a shot's true motion, in one pass with a bounded window."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import cv2
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from videocontrolnet.motion.sampling import pixel_grid, sample
+from videocontrolnet.motion.silhouettes import silhouettes
+from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.shot import Motion, Shot
+
+DRIFT_GAP = 12  # frames
+WAKE_GAP = 8  # frames before and after a silhouette passes, in which it may leave a ghost
+RIM = 1.5  # pixels from a silhouette: these mix two surfaces, so even a perfect video changes there
+OPEN = 4.0  # pixels from a silhouette, past which texture is the surface's own
+MOTION_EDGE = 0.1  # pixels between interpolated and nearest flow, from which the nearest stands
+DIS_LEAST_SIDE = 16
+SLICE_ROWS = 1024
+MEANINGS = {
+    "flicker": "colour change of a surface point between neighbouring frames, of 255; low is good",
+    "drift": f"the same over {DRIFT_GAP} frames; low is good",
+    "epe": "error of estimated flow on visible surface, in pixels; low is good",
+    "epe_all": "the same on all pixels, as in the paper's Table 1",
+    "detail": "fine texture on open surface; compare with a framewise render",
+    "detail_worst": "the same in the softest frame",
+    "ghosts": "texture in a silhouette's wake over texture elsewhere; compare likewise",
+    "outline": "contrast along silhouettes; compare likewise",
+}
+
+Estimate = Callable[[int, Tensor, Tensor], Tensor]
+"""Flow [2,H,W] from the picture of frame t to the next, both [3,H,W] in [0, 1]. NaN where it has no answer."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Colour is in levels of 255 and flow in pixels. A figure with nothing to measure is None."""
+
+    flicker: float | None  # RMS colour change of a surface point between neighbouring frames
+    drift: float | None  # the same over DRIFT_GAP frames, or over the whole of a shorter clip
+    epe: float | None  # endpoint error of estimated flow, on surface that stays visible
+    epe_all: float | None  # the same on all pixels, as in the paper's Table 1
+    detail: float | None  # mean absolute Laplacian on open surface
+    detail_worst: float | None  # the same in the softest frame
+    ghosts: float | None  # texture where a silhouette passes in a nearby frame, over `detail`
+    outline: float | None  # texture along silhouettes
+
+    def table(self) -> list[tuple[str, str, str]]:
+        """Each figure's name, value and meaning, for people to read."""
+        return [(name, "-" if x is None else f"{x:.3f}", MEANINGS[name]) for name, x in asdict(self).items()]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    scores: Scores
+    curves: dict[str, dict[int, float]]  # by figure, then by frame number; a pair counts for its earlier frame
+    heat: Tensor  # [H,W] RMS flicker at each pixel of the screen, NaN where it was never measured
+    middle_rows: Tensor  # [3,N,W] uint8: the middle row of each frame, or of evenly spaced frames of a long clip
+
+
+class _Frame(NamedTuple):
+    t: int
+    picture: Tensor  # [3,H,W] whole levels of 255
+    surface: Tensor  # [H,W] not sky
+    distance: Tensor  # [H,W] pixels to the nearest silhouette
+
+
+class _Tally:
+    """A mean over pixels, kept frame by frame."""
+
+    def __init__(self) -> None:
+        self.parts: dict[int, tuple[float, int]] = {}
+
+    def add(self, t: int, values: Tensor, where: Tensor) -> None:
+        if count := int(where.count_nonzero()):
+            self.parts[t] = float(torch.where(where, values, 0).sum()), count
+
+    def by_frame(self) -> dict[int, float]:
+        return {t: total / count for t, (total, count) in self.parts.items()}
+
+    def mean(self) -> float | None:
+        count = sum(count for _, count in self.parts.values())
+        return sum(total for total, _ in self.parts.values()) / count if count else None
+
+
+class _ColourChange:
+    """The squared colour change of each surface point over `gap` frames, along its track."""
+
+    def __init__(self, gap: int, last: int, size: tuple[int, int]) -> None:
+        self.tally = _Tally()
+        self.sums, self.counts = torch.zeros(size[::-1]), torch.zeros(size[::-1])
+        self._gap, self._last, self._grid = gap, last, pixel_grid(*size[::-1])
+        self._open: deque[tuple[int, Tensor, Tensor, Tensor]] = deque()
+
+    def step(self, before: _Frame, motion: Motion, after: _Frame) -> None:
+        if before.t + self._gap <= self._last:
+            self._open.append((before.t, before.picture.byte(), self._grid, before.distance > RIM))
+        for _ in range(len(self._open)):
+            t, picture, xy, alive = self._open.popleft()
+            xy, alive = _follow(xy, alive, motion)
+            if t + self._gap > after.t:
+                self._open.append((t, picture, xy, alive))
+                continue
+            alive = alive & (sample(after.distance[None], xy, "nearest")[0] > RIM)
+            error = (sample(after.picture, xy, "bicubic") - picture).square().mean(0)
+            self.tally.add(t, error, alive)
+            self.sums += torch.where(alive, error, 0)
+            self.counts += alive
+
+
+def _follow(xy: Tensor, alive: Tensor, motion: Motion) -> tuple[Tensor, Tensor]:
+    """Positions one frame on, and which stay visible.
+
+    This is part of the figures' definition, and not the methods' own `follow`: a few stray tracks weigh heavily in an
+    RMS, so that any change to the methods' tracking would move every drift figure.
+    """
+    nearest = sample(torch.cat([motion.flow, motion.visible[None]]), xy, "nearest")
+    smooth = sample(motion.flow, xy)
+    on_edge = torch.hypot(*(smooth - nearest[:2])) >= MOTION_EDGE
+    return xy + torch.where(on_edge, nearest[:2], smooth), alive & (nearest[2] > 0)
+
+
+class _Texture:
+    """Fine texture on silhouettes, in their wake and elsewhere. A frame is judged once its future wake is known."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self.outline, self.wake, self.calm = _Tally(), _Tally(), _Tally()
+        self._touched_at = torch.full(size[::-1], -WAKE_GAP - 1, dtype=torch.int32)
+        self._waiting: deque[tuple[int, Tensor, Tensor, Tensor]] = deque()
+
+    def add(self, frame: _Frame) -> None:
+        texture = torch.from_numpy(cv2.Laplacian(_grey(frame.picture).numpy(), cv2.CV_32F)).abs()
+        self.outline.add(frame.t, texture, frame.distance < RIM)
+        self._touched_at.masked_fill_(frame.distance < 1, frame.t)
+        self._waiting.append((frame.t, texture, frame.distance > OPEN, frame.surface))
+        self.settle(keep=WAKE_GAP)
+
+    def settle(self, keep: int = 0) -> None:
+        while len(self._waiting) > keep:
+            t, texture, clear, surface = self._waiting.popleft()
+            touched = self._touched_at >= t - WAKE_GAP
+            self.wake.add(t, texture, clear & touched)
+            self.calm.add(t, texture, clear & ~touched & surface)
+
+
+def measure(
+    pictures: Iterable[Tensor],
+    shot: Shot,
+    times: range,
+    estimate: Estimate,
+    report: Report = ignore,
+) -> Measurement:
+    """Score pictures [3,H,W] in [0, 1], one for each of the shot's frames in `times`.
+
+    Pictures are rounded to 8 bits, so that a tensor scores as its PNG file does. Without depth there are no silhouettes
+    and no sky: every visible pixel counts, and ghosts and outline are None.
+    """
+    flicker = _ColourChange(1, times[-1], shot.size)
+    drift = _ColourChange(min(DRIFT_GAP, len(times) - 1), times[-1], shot.size)
+    texture, epe, epe_all = _Texture(shot.size), _Tally(), _Tally()
+    rows, before = [], None
+    for done, (t, picture) in enumerate(zip(times, pictures, strict=True)):
+        frame = _frame(t, picture, shot.depth(t) if "depth" in shot.passes else None)
+        texture.add(frame)
+        if done % math.ceil(len(times) / SLICE_ROWS) == 0:
+            rows.append(frame.picture[:, shot.size[1] // 2].byte())
+        if before is not None:
+            motion = shot.forward(before.t)
+            flicker.step(before, motion, frame)
+            drift.step(before, motion, frame)
+            if not shot.cut(before.t):
+                error = torch.hypot(*(estimate(before.t, before.picture / 255, frame.picture / 255) - motion.flow))
+                epe_all.add(before.t, error, error.isfinite())
+                epe.add(before.t, error, error.isfinite() & motion.visible & before.surface)
+        before = frame
+        report(Progress("Measuring", done + 1, len(times)))
+    texture.settle()
+    scores, curves = _summarise(flicker.tally, drift.tally, epe, epe_all, texture)
+    numbered = {name: {shot.numbers[t]: value for t, value in curve.items()} for name, curve in curves.items()}
+    return Measurement(scores, numbered, (flicker.sums / flicker.counts).sqrt(), torch.stack(rows, 1))
+
+
+def yardstick_flow(first: Tensor, second: Tensor) -> Tensor:
+    """DIS flow matched at every pixel, whatever the size. Endpoint errors compare only while these settings stay."""
+    height, width = first.shape[1:]
+    margins = (0, max(0, DIS_LEAST_SIDE - width), 0, max(0, DIS_LEAST_SIDE - height))
+    greys = [_grey(F.pad(picture * 255, margins, "replicate")).round().byte().numpy() for picture in (first, second)]
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(0)
+    flow = search.calc(greys[0], greys[1], None)  # type: ignore[call-overload]
+    return torch.from_numpy(flow).permute(2, 0, 1)[:, :height, :width]
+
+
+def _grey(picture: Tensor) -> Tensor:
+    return 0.299 * picture[0] + 0.587 * picture[1] + 0.114 * picture[2]
+
+
+def _frame(t: int, picture: Tensor, depth: Tensor | None) -> _Frame:
+    picture = (picture.clamp(0, 1) * 255).round()
+    if depth is None:
+        return _Frame(t, picture, torch.ones_like(picture[0], dtype=torch.bool), torch.full_like(picture[0], math.inf))
+    distance = cv2.distanceTransform((~silhouettes(depth)).byte().numpy(), cv2.DIST_L2, 3)
+    return _Frame(t, picture, depth.isfinite(), torch.from_numpy(distance))
+
+
+def _summarise(
+    flicker: _Tally, drift: _Tally, epe: _Tally, epe_all: _Tally, texture: _Texture
+) -> tuple[Scores, dict[str, dict[int, float]]]:
+    def root(square: float | None) -> float | None:
+        return None if square is None else math.sqrt(square)
+
+    details, wake = texture.calm.by_frame(), texture.wake.mean()
+    detail = sum(details.values()) / len(details) if details else None
+    scores = Scores(
+        flicker=root(flicker.mean()),
+        drift=root(drift.mean()),
+        epe=epe.mean(),
+        epe_all=epe_all.mean(),
+        detail=detail,
+        detail_worst=min(details.values(), default=None),
+        ghosts=wake / detail if wake is not None and detail else None,
+        outline=texture.outline.mean(),
+    )
+    return scores, {
+        "flicker": {t: math.sqrt(square) for t, square in flicker.by_frame().items()},
+        "drift": {t: math.sqrt(square) for t, square in drift.by_frame().items()},
+        "epe": epe.by_frame(),
+        "epe_all": epe_all.by_frame(),
+        "detail": details,
+        "ghosts": {t: value / detail for t, value in texture.wake.by_frame().items()} if detail else {},
+        "outline": texture.outline.by_frame(),
+    }

@@ -15,6 +15,7 @@ from videocontrolnet.motion.fields import Array
 
 V = TypeVar("V")
 
+KEPT_PIXELS = 4 * 1920 * 1080
 SPILL_FRAMES = 128  # a method goes up and down runs of about a hundred frames
 SPILL_BYTES = 2 << 30  # for one kind of array
 SPILL_SHARE = 1 / 16  # of the free disk space
@@ -91,6 +92,11 @@ class Cache(Generic[V]):
             if not found:
                 found.append(self._compute(t))
             return found[0]
+
+
+def frames_kept(size: tuple[int, int]) -> int:
+    """How many frames to keep in memory: enough for several threads on neighbouring ones, fewer if they are large."""
+    return min(max(KEPT_PIXELS // (size[0] * size[1]), 3), 12)
 
 
 def spilled(compute: Callable[[int], Any], count: int = 1, keep: int = 4) -> Cache[Any]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import cv2
 import numpy as np
@@ -19,11 +20,11 @@ DIS_MIN_SIDE = 32
 RAFT_MIN_SIDE = 128
 
 
-def flow_estimator(name: str) -> Estimator:
+def flow_estimator(name: str, quick: bool = False) -> Estimator:
     """A function from two pictures [3,H,W] to the flow [2,H,W] from the first to the second, on the CPU."""
     if name not in ("dis", "raft"):
         raise SettingsError(f"There is no flow estimator called {name!r}; choose dis or raft.")
-    match = dis_flow if name == "dis" else _Raft()
+    match = partial(dis_flow, quick=quick) if name == "dis" else _Raft()
 
     def estimate(first: Tensor, second: Tensor) -> Tensor:
         return torch.from_numpy(match(first.detach().float().cpu().numpy(), second.detach().float().cpu().numpy()))
@@ -31,17 +32,15 @@ def flow_estimator(name: str) -> Estimator:
     return estimate
 
 
-def dis_flow(first: Array, second: Array) -> Array:
-    """OpenCV's dense inverse search, which needs no weights."""
+def dis_flow(first: Array, second: Array, quick: bool = False) -> Array:
+    """OpenCV's dense inverse search, which needs no weights. `quick` matches large pictures at a smaller size."""
     size = (first.shape[2], first.shape[1])
-    width, height = (max(side, DIS_MIN_SIDE) for side in size_within(size, WORKING_PIXELS))
-    greys = [
-        cv2.convertScaleAbs(rescale(0.299 * r + 0.587 * g + 0.114 * b, (width, height)), alpha=255)
-        for r, g, b in (first, second)
-    ]
+    width, height = (max(side, DIS_MIN_SIDE) for side in (size_within(size, WORKING_PIXELS) if quick else size))
+    greys = (cv2.cvtColor(cv2.merge(list(picture[:3])), cv2.COLOR_RGB2GRAY) for picture in (first, second))
+    pair = [cv2.convertScaleAbs(rescale(grey, (width, height)), alpha=255) for grey in greys]
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)  # not shared: it keeps state
-    search.setFinestScale(int(width * height > DIS_FULL_DETAIL and min(width, height) > 2 * DIS_MIN_SIDE))
-    flow = search.calc(greys[0], greys[1], None)  # type: ignore[call-overload]
+    search.setFinestScale(int(quick and width * height > DIS_FULL_DETAIL and min(width, height) > 2 * DIS_MIN_SIDE))
+    flow = search.calc(pair[0], pair[1], None)  # type: ignore[call-overload]
     return rescale_flow(np.stack(cv2.split(flow)), size)
 
 

@@ -26,8 +26,8 @@ class Header(NamedTuple):
     stamps: dict[str, str]  # the attributes that are text
 
 
-def read_header(file: Path) -> Header:
-    """What a file holds, once it is known to be whole and within the limits. No pixel is decoded."""
+def read_header(file: Path, needed: Collection[str] = ()) -> Header:
+    """What a file holds, once it is known to be whole, within the limits and with the channels needed."""
     try:
         with file.open("rb") as stream:
             _check_whole(stream, file.stat().st_size)
@@ -40,18 +40,18 @@ def read_header(file: Path) -> Header:
     values = sum(np.prod(check_size(file, *_extent(part["dataWindow"]))) * len(part["channels"]) for part in parts)
     if values > MAX_VALUES:
         raise InputError(f"{file} has {len(channels)} channels, too many at its size; save only the passes needed.")
+    if absent := set(needed) - set(channels):
+        raise InputError(f"{file} lacks {', '.join(sorted(absent))}; render all frames with the same passes.")
     stamps = {key: value for key, value in parts[0].items() if isinstance(value, str)}
     return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps)
 
 
 def read_channels(file: Path, names: Collection[str] | None = None) -> dict[str, Array]:
     """These channels, or all, as [H,W] in the file's own precision. Outside the data window they are 0."""
-    header = read_header(file)
+    header = read_header(file, names or ())
     if OpenEXR.global_thread_count() == 0 and torch.get_num_threads() > 1:
         OpenEXR.set_global_thread_count(min(MAX_THREADS, torch.get_num_threads()))
     wanted = set(header.channels if names is None else names)
-    if absent := wanted - set(header.channels):
-        raise InputError(f"{file} lacks {', '.join(sorted(absent))}; render all frames with the same passes.")
     found = {}
     try:
         for part in OpenEXR.File(str(file), separate_channels=True).parts:

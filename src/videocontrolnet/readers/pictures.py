@@ -17,6 +17,7 @@ from videocontrolnet.readers.cache import Cache
 from videocontrolnet.readers.sequences import check_numbering, even_step, numbered_files, sequences
 
 PICTURES = IMAGES | {".exr"}
+VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts", ".mxf", ".gif"})
 
 
 class Pictures(ABC):

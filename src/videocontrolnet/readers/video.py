@@ -21,7 +21,6 @@ from videocontrolnet.readers.sequences import check_length, check_size, damaged
 
 log = logging.getLogger(__name__)
 
-VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts", ".mxf", ".gif"})
 # A playlist such as HLS or concat would make FFmpeg open other files and addresses, so only containers are allowed.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mxf,gif,apng,flv,asf,ogg,yuv4mpegpipe,h264,hevc,ivf,dv"
 UNSPECIFIED = 2  # FFmpeg's code for a colour matrix that the file does not state

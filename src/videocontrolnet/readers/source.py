@@ -1,0 +1,127 @@
+"""What a layout's reader gives: the passes that its files hold, in our conventions, with nothing derived."""
+
+from collections.abc import Collection
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from videocontrolnet.errors import InputError
+from videocontrolnet.motion.fields import Array, fill_holes
+from videocontrolnet.motion.geometry import View
+
+T = TypeVar("T")
+
+SKY_DEPTH = 6e4  # renderers write 1e10 or so, which lossy half floats bring down to 64128
+MAX_NAN = 0.25  # of a frame's depth or flow; less is filled from around it
+LISTED = 40  # choices in one message
+
+FLOW = {1: "flow", -1: "flow_backward"}  # the passes, by the step to the other frame
+
+
+class Source:
+    """Arrays are NumPy, channels first. Only the passes named in `found` are asked for."""
+
+    layout: str
+    name: str
+    numbers: tuple[int, ...]
+    size: tuple[int, int]
+    files: tuple[Path, ...]
+    fps: Fraction | None = None
+    audio: Path | None = None
+
+    def __init__(self, layout: str, path: Path) -> None:
+        self.layout, self.name = layout, path.resolve().name
+        self.found: dict[str, str] = {}  # where each pass is, for people
+        self.notes: dict[str, str] = {}  # what was repaired or assumed, by topic
+
+    def depth(self, t: int) -> Array:
+        raise NotImplementedError
+
+    def flow(self, t: int, step: int) -> Array:
+        """[2,H,W] to frame t + step, NaN where unknown."""
+        raise NotImplementedError
+
+    def given_flow(self, t: int) -> Array:
+        """The forward flow before any repair that needs the camera."""
+        raise NotImplementedError
+
+    def normal(self, t: int) -> Array:
+        raise NotImplementedError
+
+    def planes(self, t: int) -> Array:
+        """Colour, and perhaps alpha, as `Pictures.planes` gives them."""
+        raise NotImplementedError
+
+    def object_index(self, t: int) -> Array:
+        raise NotImplementedError
+
+    def hidden(self, t: int) -> Array | None:
+        """[H,W] true where the files say that a pixel is not seen in the next frame."""
+        return None
+
+    def view(self, t: int) -> View | None:
+        return None
+
+    def switches(self, t: int) -> bool:
+        """Whether the files say that another camera takes over after t. Refuses motion that cannot be right."""
+        return False
+
+    def likely_cuts(self) -> list[int]:
+        """Each t but the last, those first that a cut is likeliest to follow, judged with no decoding."""
+        return list(range(len(self.numbers) - 1))
+
+
+def clean_depth(values: Array, file: Path, sky: float = SKY_DEPTH) -> Array:
+    """Depth as float32, with inf for what is not positive or is at least `sky`, and NaN filled from around it."""
+    with np.errstate(over="ignore"):
+        depth = values.astype(np.float32)
+    if not depth.min() > 1e-20:
+        known = ~np.isnan(depth)
+        check_nan(known, file, "Write inf where there is no surface.")
+        depth = fill_holes(depth, known)
+        if np.count_nonzero(depth > 0) == 0 and len(np.unique(depth[depth < 0])) > 1:
+            raise InputError(f"{file} holds negative depth; save the positive distance along the camera's axis.")
+        depth[depth <= 1e-20] = np.inf
+    np.copyto(depth, np.inf, where=depth >= sky)
+    return depth
+
+
+def check_nan(known: Array, file: Path, remedy: str) -> None:
+    if known.mean() < 1 - MAX_NAN:
+        raise InputError(f"{file} is NaN in {1 - known.mean():.0%} of its pixels, too many to fill. {remedy}")
+
+
+def samples(count: int, most: int = 2) -> list[int]:
+    """A few of 0 to count - 1, evenly spread from the first to the last."""
+    return sorted({round(k * (count - 1) / max(most - 1, 1)) for k in range(most)}) if count > 0 else []
+
+
+def size_jumps(files: Collection[Path]) -> list[int]:
+    """Each t but the last, by how much the next compressed file differs in size, which it does at a cut."""
+    return np.argsort(-np.abs(np.diff(np.log([file.stat().st_size + 1 for file in files]))), kind="stable").tolist()
+
+
+def choose(
+    path: Path, what: str, flag: str, options: dict[str, T], wanted: str | None, aliases: dict[str, T] | None = None
+) -> T:
+    """The only option, or the only one that `wanted` names in full or in part. `aliases` are options not listed."""
+    fitting = _named(options, wanted) or _named(aliases or {}, wanted)
+    if len(fitting) == 1:
+        return {**(aliases or {}), **options}[fitting[0]]
+    names = fitting or list(options)
+    listed = ", ".join(names[:LISTED]) + f" and {len(names) - LISTED} more" * (len(names) > LISTED)
+    fault = f"holds several {what}s" if fitting else f"has no {what} called {wanted!r}; it has"
+    raise InputError(f'{path} {fault}: {listed}. Choose one with {flag}, such as {flag} "{names[0]}".')
+
+
+def _named(names: Collection[str], wanted: str | None) -> list[str]:
+    if wanted is None:
+        return list(names)
+    text = wanted.replace("\\", "/").strip("/").casefold()
+    return (
+        [name for name in names if name == wanted]
+        or [name for name in names if set(text.split("/")) <= set(name.casefold().split("/"))]
+        or [name for name in names if text in name.casefold()]
+    )

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.controls import inverse_depth_range, steady_ranges
+from videocontrolnet.motion.rigid import camera_matrix, rescaling
 from videocontrolnet.progress import Progress, Report
 from videocontrolnet.shot import Motion, Shot
 
@@ -39,6 +40,7 @@ class Survey(Shot):
 
     stride: int  # pixels of the shot for each of the thumbnail's
     cuts: list[int]  # each t that a cut follows
+    cameras: list[Tensor | None]  # from the world to each frame's points (see `rigid`), where the shot knows that
     depth_ranges: list[tuple[float, float]]  # the inverse depths that each frame shows as black and as white
 
     def __init__(self, shot: Shot, report: Report) -> None:
@@ -48,9 +50,11 @@ class Survey(Shot):
         self.passes = thin.passes & {"depth"}
         self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.cuts, ranges = [], []
+        self.cuts, self.cameras, ranges = [], [], []
         report(Progress("Reading", 0, len(shot)))
-        for t, (planes, cut) in enumerate(read_ahead(lambda t: _look(thin, t), range(len(shot)))):
+        looks = read_ahead(lambda t: (*_look(thin, t), camera_matrix(shot.camera(t))), range(len(shot)))
+        for t, (planes, cut, camera) in enumerate(looks):
+            self.cameras.append(None if camera is None else rescaling(1 / self.stride) @ camera)
             self._file.write(planes.numpy().tobytes())
             self.cuts += [t] * cut
             ranges.append(inverse_depth_range(planes[0]))

@@ -29,17 +29,23 @@ def reproject(matrix: Tensor, xy: Tensor, near: Tensor) -> tuple[Tensor, Tensor]
     return torch.stack([x / z, y / z]), (near / z).where(ahead, -1.0)
 
 
-def camera_matrix(camera: Camera) -> Tensor:
-    """[4,4] float64, from the world to the points of a camera whose pose is known."""
-    assert camera.to_world is not None
+def camera_matrix(camera: Camera | None) -> Tensor | None:
+    """[4,4] float64, from the world to the camera's points, if its whole pose is known."""
+    if camera is None or camera.to_world is None:
+        return None
     return torch.block_diag(camera.intrinsics.double(), torch.ones(1, 1).double()) @ camera.to_world.double().inverse()
 
 
-def fit_step(near: Tensor, next_near: Tensor, motion: Motion, previous: Tensor | None) -> Tensor:
+def rescaling(factor: float) -> Tensor:
+    """[4,4] float64, to the points of a picture with this many times the pixels along each side."""
+    return torch.diag(torch.tensor([factor, factor, 1, 1], dtype=torch.float64))
+
+
+def fit_step(near: Tensor, next_near: Tensor, motion: Motion, before: tuple[Tensor, Motion] | None) -> Tensor:
     """[4,4] float64, the move to the next frame that most of the picture makes, by RANSAC.
 
-    Far points get more votes, as do points that the `previous` move explains, so that an actor who fills the picture
-    is not taken for the world.
+    `before` is the move that led to this frame, and this frame's backward motion. Points that were still then get more
+    votes, as do far ones, so that an actor who fills the picture is not taken for the world.
     """
     height, width = near.shape
     usable = motion.visible.flatten().nonzero()[:, 0]
@@ -53,8 +59,11 @@ def fit_step(near: Tensor, next_near: Tensor, motion: Motion, previous: Tensor |
     points = np.vstack([xy.numpy(), np.ones(POINTS), near.flatten()[chosen].numpy()]).T @ scale
     targets = np.vstack([target.numpy(), np.ones(POINTS), sample(next_near[None], target)[0].numpy()]).T @ scale
 
-    guess = np.eye(4) if previous is None else scale @ previous.numpy() @ np.linalg.inv(scale)
-    votes = 1 / (0.5 + points[:, 3]) * (1 + LOYALTY * (_miss(guess[:3], points, targets) < 3 * INLIER))
+    guess, votes = np.eye(4), 1 / (1 + points[:, 3])
+    if before is not None:
+        guess = scale @ before[0].numpy() @ np.linalg.inv(scale)
+        earlier = (xy + before[1].flow.flatten(1)[:, chosen]).numpy().T / width
+        votes *= 1 + LOYALTY * (_miss(np.linalg.inv(guess)[:3], points, earlier) < INLIER)
     rows = _consensus(points, targets, votes, guess[:3])
     moved = points @ rows.T
     solid = (_miss(rows, points, targets) < INLIER) & (points[:, 3] > 0) & (targets[:, 3] > 0)

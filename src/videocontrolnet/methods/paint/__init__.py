@@ -25,7 +25,7 @@ def plan_for(job: Job) -> Plan:
     """The plan depends on the shot's geometry and on which frames the user fixed, and on nothing else."""
     numbers = [job.settings.root, *(picture.frame for picture in job.settings.picture)]
     fixed = dict.fromkeys(job.shot.index(number) for number in numbers if number is not None)
-    return make_plan(job.shot, job.survey, list(fixed), job.report)
+    return make_plan(job.survey, list(fixed), job.report)
 
 
 @torch.no_grad()

@@ -13,17 +13,16 @@ from videocontrolnet.methods.paint.plan import Plan, Planned
 from videocontrolnet.methods.paint.tracking import recalled_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.methods.survey import Survey
-from videocontrolnet.motion.rigid import fit_step
+from videocontrolnet.motion.rigid import fit_step, rescaling
 from videocontrolnet.motion.silhouettes import dilate
 from videocontrolnet.progress import Progress, Report
-from videocontrolnet.shot import Shot
 
 # Areas are shares of the picture.
-ANCHOR_NEW = 0.5  # an anchor comes before this much is new,
+ANCHOR_NEW = 0.6  # an anchor comes before this much is new,
 ANCHOR_SHRUNK = (1.35, 0.2)  # or paint has shrunk by this factor on this area, since what it paints will grow as much,
 ANCHOR_GAP = 48  # or this many frames have passed
 MAX_SPAN = {True: 24, False: 8}  # frames between keys, by whether motion is exact
-WIDE_HOLES = 5e-4  # a frame with this much unpainted surface, three thumbnail pixels wide or more, becomes a key
+WIDE_HOLES = 2e-3  # a frame with this much unpainted surface, three thumbnail pixels wide or more, becomes a key
 POOR = 0.03  # as does one with this much that lacks good paint
 WORTH_PAINTING = 0.004
 WORTH_RECALLING = 0.001
@@ -33,14 +32,13 @@ BAND = 2  # thumbnail pixels
 ZOOM = 0.1  # the change in log size that moves the root from the middle to where surfaces are largest
 
 
-def make_plan(shot: Shot, survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
+def make_plan(survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
     """`fixed` frames are painted free of all others, and the first of them is the root."""
-    edges = [0, *(cut + 1 for cut in survey.cuts), len(shot)]
+    edges = [0, *(cut + 1 for cut in survey.cuts), len(survey)]
     takes = [range(start, stop) for start, stop in pairwise(edges)]
     takes.sort(key=lambda take: (not (fixed and fixed[0] in take), -len(take)))
-    cameras = _cameras(shot, survey)
-    thin = torch.diag(torch.tensor([1 / survey.stride, 1 / survey.stride, 1, 1]).double())
-    views = Views(survey, survey.cuts, thin @ cameras, BAND, keep=ANCHOR_GAP + 2)
+    cameras = _cameras(survey)
+    views = Views(survey, survey.cuts, cameras, BAND, keep=ANCHOR_GAP + 2)
     keys: list[Planned] = []
     done = 0
     for take in takes:
@@ -51,28 +49,29 @@ def make_plan(shot: Shot, survey: Survey, fixed: Sequence[int], report: Report) 
         stretches = [(min(seeds), take[0]), *pairwise(sorted(seeds)), (max(seeds), take[-1])]
         for start, stop in stretches:
             while start != stop:
-                report(Progress("Planning", done, len(shot)))
+                report(Progress("Planning", done, len(survey)))
                 start, last = rehearsal.advance(start, stop, stop in seeds), start
                 done += abs(start - last)
         keys += rehearsal.planned
-    report(Progress("Planning", len(shot), len(shot)))
-    return Plan(tuple(keys), cameras)
+    report(Progress("Planning", len(survey), len(survey)))
+    return Plan(tuple(keys), rescaling(survey.stride) @ cameras)
 
 
-def _cameras(shot: Shot, survey: Survey) -> Tensor:
-    """[T,4,4] in the shot's own pixels: its cameras if it knows them all, or else the motion that most of it has."""
-    cameras = [torch.eye(4).double()] * len(shot)
-    if not shot.solid:
-        return torch.stack(cameras)
-    thick = torch.diag(torch.tensor([survey.stride, survey.stride, 1, 1]).double())
-    step = None
-    for t in range(len(shot) - 1):
+def _cameras(survey: Survey) -> Tensor:
+    """[T,4,4] from the world to the thumbnail's points: by the shot's own cameras where it has them, else by a fit."""
+    cameras, step = [torch.eye(4).double()] * len(survey), None
+    for t in range(len(survey) - 1) if survey.solid else ():
         if survey.cut(t):
             step = None
+            continue
+        here, there = survey.cameras[t : t + 2]
+        if here is not None and there is not None:
+            step = torch.linalg.solve(here, there, left=False)
         else:
-            step = fit_step(1 / survey.depth(t), 1 / survey.depth(t + 1), survey.forward(t), step)
-            cameras[t + 1] = step @ cameras[t]
-    return thick @ torch.stack(cameras)
+            before = None if step is None else (step, survey.backward(t))
+            step = fit_step(1 / survey.depth(t), 1 / survey.depth(t + 1), survey.forward(t), before)
+        cameras[t + 1] = step @ cameras[t]
+    return torch.stack(cameras)
 
 
 def _largest(survey: Survey, take: range) -> int:
@@ -109,7 +108,8 @@ class _Rehearsal:
             if ahead and (_area(carried.trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
                 break
             ahead[view.t] = carried
-        anchor = next(reversed(ahead))
+        hops = -(-abs(stop - start) // len(ahead))  # even steps leave no short one at the end
+        anchor = start + round((stop - start) / hops)
         if not (anchor == stop and stop_is_key):
             self.add(self._views[anchor], [(start, ahead[anchor])])
         self._fill(start, anchor, ahead, self._reach(anchor, start))
@@ -127,7 +127,7 @@ class _Rehearsal:
             if _area((other.trust >= GOOD) & (carried.trust < GOOD)) > WORTH_RECALLING:
                 carried = best([carried, other])
                 recalled.append(t)
-        painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > WIDE_HOLES / 2
+        painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > 0
         self._keys[view.t] = settle(view, carried, painted, torch.empty(0))
         self.planned.append(Planned(view.t, painted, tuple(t for t, _ in parents), tuple(recalled)))
         if not parents:
@@ -138,12 +138,11 @@ class _Rehearsal:
         return {view.t: carry(key, track, view) for view, track in tracks(key, self._views, stop)}
 
     def _fill(self, a: int, b: int, from_a: dict[int, Carried], from_b: dict[int, Carried]) -> None:
-        """Add a key at the frame that keys a and b serve worst, until they serve all between them well."""
+        """Add a key among the frames that keys a and b serve worst, until they serve all between them well."""
         between = range(min(a, b) + 1, max(a, b))
-        trusts = {t: torch.maximum(from_a[t].trust, from_b[t].trust) for t in between}
-        need = {t: max(_wide_holes(trust) / WIDE_HOLES, _area(trust < GOOD) / POOR) for t, trust in trusts.items()}
+        need = {t: _need(torch.maximum(from_a[t].trust, from_b[t].trust), self._views[t]) for t in between}
         if max(need.values(), default=0) > 1:
-            t = max(need, key=need.__getitem__)
+            t = round(sum(t * value**4 for t, value in need.items()) / sum(value**4 for value in need.values()))
         elif abs(b - a) > MAX_SPAN[self._views.shot.exact]:
             t = (a + b) // 2
         else:
@@ -156,6 +155,11 @@ class _Rehearsal:
         """Keep the roots and the keys near frame t, so that memory does not grow with length."""
         for far in sorted(self._keys.keys() - self._lasting, key=lambda key: abs(key - t))[2 * RECALL_CANDIDATES :]:
             del self._keys[far]
+
+
+def _need(trust: Tensor, view: View) -> float:
+    """Above 1 if a frame with this trust in its paint is too poorly served."""
+    return max(_wide_holes(trust) / WIDE_HOLES, _area((trust < GOOD) & ~view.rim) / POOR)
 
 
 def _wide_holes(trust: Tensor) -> float:

@@ -10,6 +10,7 @@ from videocontrolnet.motion.fields import Array, stride_for
 from videocontrolnet.motion.geometry import JUMP, View, homography_flow, intrinsics_for, unit
 
 USUAL_FOCAL = 50 / 36  # of the longer side: Blender's default lens
+KNOWN_FOCAL = 0.05  # the relative error below which a fitted focal length is believed
 POINTS = 3000  # that are looked at, of which a few hundred are fitted
 MIN_POINTS = 12
 PER_DIRECTION = 20  # points, so that a wide floor does not outvote the few walls that fix the focal length
@@ -31,6 +32,7 @@ class Travel(NamedTuple):
     """A camera move that explains most of the far part of a flow."""
 
     sky: Array  # [3,3] homography of points infinitely far
+    parallax: Array  # [3] what an inverse depth of 1 adds to its result
     focal: float
     focal_error: float  # as a fraction
     surrounds: bool  # whether what moves so reaches the picture's edge, as scenery does and a lone object does not
@@ -59,41 +61,63 @@ def view_from_positions(position: Array, depth: Array) -> View | None:
 
 
 def fit_facing(normal: Array, depth: Array, focal: float, orthographic: bool = False) -> Facing | None:
-    """Rotation and lens from normals [3,H,W] in any fixed right-handed axes. `focal` holds where nothing else does."""
-    size = (depth.shape[1], depth.shape[0])
-    x, y, given, slopes, noise = _flat_points(normal, depth)
-    if len(x) < MIN_POINTS:
+    """Rotation and lens from normals [3,H,W] in any fixed right-handed axes. `focal` holds where they cannot tell."""
+    points = _flat_points(normal, depth, focal)
+    if len(points.noise) < MIN_POINTS:
         return None
-    x, y, scale = x - (size[0] - 1) / 2, y - (size[1] - 1) / 2, np.median(depth[::4, ::4][np.isfinite(depth[::4, ::4])])
+    size = (depth.shape[1], depth.shape[0])
+    free = _face(points, size, focal, orthographic, 0.5)
+    if orthographic or free.focal_error < KNOWN_FOCAL:
+        return free
+    held = _face(points, size, focal, False, 1e-3)
+    return free if free.misfit < held.misfit / 2 else held._replace(focal_error=free.focal_error)
 
-    def derived(lens: Array) -> Array:  # [B,3] log focal and shift, to [3,B,N]
+
+def _face(points: "_Flat", size: tuple[int, int], focal: float, orthographic: bool, freedom: float) -> Facing:
+    """`freedom` is the prior deviation of the focal length's logarithm."""
+    x, y, given, (along_x, along_y, near), noise = points
+    x, y = x - (size[0] - 1) / 2, y - (size[1] - 1) / 2
+
+    def derived(lens: Array) -> Array:  # [B,3] log focal and shift, to [B,3,N]
         f, cx, cy = focal * np.exp(lens[:, :1]), lens[:, 1:2], lens[:, 2:]
-        if orthographic:  # depth itself is then linear on a plane, and f is in pixels for `scale` units
-            return -unit(np.stack([f * slopes[0], f * slopes[1], scale * slopes[2] + 0 * f]))
-        return -unit(np.stack([f * slopes[0], f * slopes[1], 1 - (x - cx) * slopes[0] - (y - cy) * slopes[1]]))
+        # With no perspective, depth itself is linear on a plane, and f is the pixels that the usual depth spans.
+        z = near / np.median(near) + 0 * f if orthographic else 1 - (x - cx) * along_x - (y - cy) * along_y
+        return -unit(np.stack([f * along_x, f * along_y, z])).swapaxes(0, 1)
 
-    lenses = np.linspace(-2.4, 2.4, 25)[:, None] * [1, 0, 0]
-    normals = derived(lenses).swapaxes(0, 1)
+    lenses = np.linspace(-5, 5, 25)[:, None] * [freedom, 0, 0]
+    normals = derived(lenses)
     turns = _nearest_rotations((normals / noise) @ given.T)
     costs = np.log1p(np.square(turns @ given - normals).sum(1) / (noise + 0.02) ** 2).sum(1)
     best = np.argmin(costs + 0.2 * lenses[:, 0] ** 2)
 
     def residuals(p: Array) -> Array:
-        return (_rotations(p[:, :3]) @ turns[best] @ given - derived(p[:, 3:]).swapaxes(0, 1)) / noise
+        return (_rotations(p[:, :3]) @ turns[best] @ given - derived(p[:, 3:])) / noise
 
-    priors = np.array([1, 1, 1, 0.5, 0.005 * size[0], 0.005 * size[0]])
+    priors = np.array([1, 1, 1, freedom, 0.01 * freedom * size[0], 0.01 * freedom * size[0]])
     p, errors, _ = _robust_fit(residuals, np.r_[0, 0, 0, lenses[best]], priors, floor=0.3)
-    to_camera, found, f = _rotations(p[None, :3])[0] @ turns[best], derived(p[None, 3:])[:, 0], focal * np.exp(p[3])
+    to_camera, found, f = _rotations(p[None, :3])[0] @ turns[best], derived(p[None, 3:])[0], focal * np.exp(p[3])
     lens = None if orthographic else intrinsics_for(size, f, (p[4], p[5]))
     view = View(lens, to_camera.T, None, float(f * errors[:3].max() + errors[3] * size[0] / 2))
     return Facing(view, float(np.median(np.linalg.norm(to_camera @ given - found, axis=0))), errors[3], given, found)
 
 
-def _flat_points(normal: Array, depth: Array) -> tuple[Array, Array, Array, Array, Array]:
-    """x, y, normals, [3,N] inverse depth's relative slopes and itself, and how far each normal may be off."""
-    x, y, reach, near = _smooth_points(depth)
+class _Flat(NamedTuple):
+    x: Array
+    y: Array
+    normals: Array  # [3,N]
+    slopes: Array  # [3,N] of inverse depth along x and y, as fractions, and inverse depth itself
+    noise: Array  # radians by which each normal may be off
+
+
+def _flat_points(normal: Array, depth: Array, focal: float) -> _Flat:
+    """The flattest points, a few for each direction in which a surface faces."""
+    near = _smooth_points(depth, 1)[2]
+    bends = np.abs(near[1:].sum(0) / near[0] - 4)
+    grain = focal * np.quantile(bends, 0.6) / 4 if len(bends) else 0  # radians of error in a slope across one pixel
+    reach = int(np.clip(grain / 0.005, 1 + max(depth.shape) // 640, 1 + max(depth.shape) // 40))
+    x, y, near = _smooth_points(depth, reach)
     around = np.nan_to_num(normal[:, _cross(x, y, reach)[1], _cross(x, y, reach)[0]].astype(np.float64))
-    noise = 1e-3 + np.linalg.norm(around[:, 1:] - around[:, :1], axis=0).max(0, initial=0)
+    noise = 1e-3 + grain / reach + np.linalg.norm(around[:, 1:] - around[:, :1], axis=0).max(0, initial=0)
     length = np.linalg.norm(around[:, 0], axis=0)
     usable = np.flatnonzero((length > 0.9) & (length < 1.1) & (noise < 0.5))
     direction = np.array([1, 16, 256]) @ np.rint(3 * around[:, 0, usable])
@@ -104,20 +128,21 @@ def _flat_points(normal: Array, depth: Array) -> tuple[Array, Array, Array, Arra
     slopes = np.stack(
         [(near[2] - near[1]) / (2 * reach * near[0]), (near[4] - near[3]) / (2 * reach * near[0]), near[0]]
     )
-    return x[kept], y[kept], unit(around[:, 0, kept]), slopes[:, kept], noise[kept]
+    return _Flat(x[kept], y[kept], unit(around[:, 0, kept]), slopes[:, kept], noise[kept])
 
 
 def fit_travel(flow: Array, depth: Array, focal: float) -> Travel | None:
     """The camera's move from a flow [2,H,W], NaN where unknown. Far points count most: near ones are often actors."""
     height, width = depth.shape
-    x, y, _, near = _smooth_points(depth)
+    x, y, near = _smooth_points(depth, 1)
     x, y, near = (values[np.isfinite(flow[:, y, x]).all(0)] for values in (x, y, near[0]))
     if len(x) < MIN_POINTS:
         return None
     random = np.random.default_rng(0)
     farness = 1.1 - np.searchsorted(np.sort(near), near) / len(near)
     kept = np.argsort(random.exponential(size=len(near)) / farness**2)[:240]
-    moved, near = flow[:, y[kept], x[kept]].astype(np.float64), near[kept] / np.median(near)
+    usual = np.median(near)
+    moved, near = flow[:, y[kept], x[kept]].astype(np.float64), near[kept] / usual
     points = np.stack([x[kept] - (width - 1) / 2, y[kept] - (height - 1) / 2])
 
     def residuals(p: Array) -> Array:  # [B,10] turn, step, log zoom, log focal, shift
@@ -131,7 +156,8 @@ def fit_travel(flow: Array, depth: Array, focal: float) -> Travel | None:
     f = focal * np.exp(p[7])
     before, after = (intrinsics_for((width, height), f * zoom, (p[8], p[9])) for zoom in (1, np.exp(p[6])))
     rim = (np.abs(points[:, weights > 0.3]) > 0.45 * np.array([[width], [height]])).any(0)
-    return Travel(after @ _rotations(p[None, :3])[0] @ np.linalg.inv(before), f, errors[7], bool(rim.sum() >= 4))
+    sky = after @ _rotations(p[None, :3])[0] @ np.linalg.inv(before)
+    return Travel(sky, after @ p[3:6] / usual, f, errors[7], bool(rim.sum() >= 4))
 
 
 def choose_sky(travel: Travel | None, turned: Array | None, error: float, size: tuple[int, int]) -> Array:
@@ -161,14 +187,13 @@ def _cross(x: Array, y: Array, reach: int) -> tuple[Array, Array]:
     return x + reach * np.array([[0], [-1], [1], [0], [0]]), y + reach * np.array([[0], [0], [0], [-1], [1]])
 
 
-def _smooth_points(depth: Array) -> tuple[Array, Array, int, Array]:
-    """x and y away from outlines and sky, the cross's reach, and [5,N] inverse depth on it."""
-    reach = max(1, max(depth.shape) // 320)
+def _smooth_points(depth: Array, reach: int) -> tuple[Array, Array, Array]:
+    """x and y that are `reach` from outlines and sky, and [5,N] inverse depth on the cross around them."""
     x, y = _lattice(depth.shape, reach)
     near = 1 / depth[_cross(x, y, reach)[::-1]].astype(np.float64)
     bend = np.abs(near[1] + near[2] - 2 * near[0]) + np.abs(near[3] + near[4] - 2 * near[0])
     smooth = (bend < JUMP / 2 * near[0]) & (near > 0).all(0)
-    return x[smooth], y[smooth], reach, near[:, smooth]
+    return x[smooth], y[smooth], near[:, smooth]
 
 
 def _rotations(turns: Array) -> Array:

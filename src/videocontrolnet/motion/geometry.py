@@ -114,11 +114,15 @@ def homography_flow(homography: Array, x: Array, y: Array, parallax: Array | Non
     return np.stack([u - x * w, v - y * w]) / np.maximum(1 + w, 1e-3)  # what goes behind the camera goes far out
 
 
+def parallax_flow(depth: Array, sky: Array, parallax: Array) -> Array:
+    """[2,H,W] the flow under the sky's homography, plus `parallax` [3] for each unit of inverse depth."""
+    return homography_flow(sky, *axes(*depth.shape), parallax.astype(np.float32)[:, None, None] / depth)
+
+
 def rigid_flow(depth: Array, view: View, other: View) -> Array | None:
     """[2,H,W] the flow of a scene in which only the camera moves, if both poses are known."""
     far = sky_homography(view, other)
     if far is None or view.centre is None or other.centre is None:
         return None
     assert other.intrinsics is not None and other.rotation is not None
-    epipole = other.intrinsics @ other.rotation.T @ (view.centre - other.centre)
-    return homography_flow(far, *axes(*depth.shape), epipole.astype(np.float32)[:, None, None] / depth)
+    return parallax_flow(depth, far, other.intrinsics @ other.rotation.T @ (view.centre - other.centre))

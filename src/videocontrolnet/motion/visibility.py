@@ -4,7 +4,12 @@ import cv2
 import numpy as np
 
 from videocontrolnet.motion.fields import AROUND, Array, flat_index, in_picture, look_up, targets, where
+from videocontrolnet.motion.geometry import JUMP
 
+TOLERANCE = 0.5  # pixels by which the way back may miss, for exact flow
+SPEED_SHARE = 0.03  # of the way, added to that
+COVERED = 0.2  # the share of a surface in front that hides a point; below a half, since a missed one leaves a ghost
+CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.int32)[..., None]
 NEARER = 0.9  # a depth less than this share of another is a different surface, in front
 
 
@@ -31,13 +36,37 @@ class Arrivals:
     def speed(self) -> Array:
         return cv2.magnitude(self._flow[0], self._flow[1])
 
-    def returns(self, back: Array, tolerance: float = 0.5, share: float = 0.02) -> Array:
+    def returns(self, back: Array, tolerance: float = TOLERANCE) -> Array:
         """Whether the flow back leads home, within `tolerance` pixels plus a share of the way."""
         gap = cv2.magnitude(*(self.there(plane, False) + own for plane, own in zip(back, self._flow, strict=True)))
-        return gap < cv2.addWeighted(gap, 0, self.speed(), share, tolerance)
+        return gap < cv2.addWeighted(gap, 0, self.speed(), SPEED_SHARE, tolerance)
+
+    def seen(self, back: Array, depths: tuple[Array, Array] | None, tolerance: float = TOLERANCE) -> Array:
+        """Whether the other frame shows the same surface there, by its flow back and by both frames' depth.
+
+        Most pixels arrive among four of their own surface, and one look settles them. At an outline, the four are
+        judged one by one: those of a surface behind do not matter, and those of one in front may cover the point.
+        """
+        seen = self.returns(back, tolerance)
+        if depths is not None:
+            near = cv2.divide(1, self.thin(depths[0]))
+            near_there = self.there(cv2.divide(1, depths[1]), False)
+            nearer = near_there > (1 + JUMP) * near
+            seen &= ~nearer
+        index, x, y = where(~seen & self.inside())
+        corners, weights = self._corners(self._x.ravel()[index], self._y.ravel()[index])
+        own = self._flow.reshape(2, 1, -1)[..., index]
+        home = np.hypot(*(own + back.reshape(2, -1)[:, corners])) < tolerance + SPEED_SHARE * np.hypot(*own)
+        covering = ~home
+        if depths is not None:
+            found = 1 / depths[1].ravel()[corners]
+            same = np.take_along_axis(found, np.where(home, np.abs(found - near[y, x]), np.inf).argmin(0)[None], 0)
+            covering = np.where(home, nearer[y, x] & (NEARER * found > same), found >= same)
+        seen.ravel()[index] = home.any(0) & ((weights * covering).sum(0) < COVERED)
+        return seen
 
     def unhidden(self, depth: Array, other: Array, approach: float = 0.5) -> Array:
-        """Whether the other frame shows the same surface there, to judge by depth.
+        """Whether depth alone allows that the surface there is the same, which the flow cannot tell if both move alike.
 
         A surface may itself come nearer by the factor `approach`, as in a fast dolly. A smaller step counts only
         beside a nearer surface, which is where an occluder that moves almost as the pixel does must be.
@@ -46,13 +75,12 @@ class Arrivals:
         clear = (found >= NEARER * own) & (approach * found <= own)
         index, x, y = where(~clear)
         own, found = own[y, x], found[y, x]
-        beside = depth.ravel()[self._around(x * self._stride, y * self._stride)].min(0, initial=np.inf)
-        arrival = (np.rint(axis[y, x].clip(-1, 1e5)).astype(np.int32) for axis in (self._x, self._y))
-        beside_there = other.ravel()[self._around(*arrival)].min(0, initial=np.inf)
+        around = flat_index(x * self._stride + AROUND[:, :1], y * self._stride + AROUND[:, 1:], self._shape)
+        corners, _ = self._corners(self._x[y, x], self._y[y, x])
         clear.ravel()[index] = np.where(
             found < own,
-            (found >= approach * own) & (beside >= NEARER * own),
-            approach * beside_there <= own,  # farther: rounding stepped off an outline, unless the surface has gone
+            (found >= approach * own) & (depth.ravel()[around] >= NEARER * own).all(0),
+            (approach * other.ravel()[corners] <= own).any(0),  # rounding stepped off an outline, or it has gone
         )
         return clear
 
@@ -65,5 +93,8 @@ class Arrivals:
         """The greatest change of a channel along the flow. The paper's appendix thresholds this for occlusion."""
         return np.abs(self.there(other[:3], False) - self.thin(colour[:3])).max(0)
 
-    def _around(self, x: Array, y: Array) -> Array:
-        return flat_index(x + AROUND[:, :1], y + AROUND[:, 1:], self._shape)
+    def _corners(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """[4,N] the flat indices of the pixels around positions, and their bilinear weights."""
+        x, y = x.clip(0, self._shape[1] - 1), y.clip(0, self._shape[0] - 1)
+        columns, rows = x.astype(np.int32) + CORNERS[0], y.astype(np.int32) + CORNERS[1]
+        return flat_index(columns, rows, self._shape), (1 - np.abs(x - columns)) * (1 - np.abs(y - rows))

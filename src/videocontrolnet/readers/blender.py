@@ -9,7 +9,7 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.motion.calibration import choose_sky, fit_travel
 from videocontrolnet.motion.fields import Array, stride_for
-from videocontrolnet.motion.geometry import View, sky_homography
+from videocontrolnet.motion.geometry import View, parallax_flow, sky_homography
 from videocontrolnet.motion.repair import invert, mend_outlines, move_sky, outline_donors
 from videocontrolnet.motion.visibility import Arrivals
 from videocontrolnet.readers import exr
@@ -69,11 +69,9 @@ class BlenderSource(Source):
     def flow(self, t: int, step: int) -> Array:
         first, flow = min(t, t + step), self._vectors(t, step)
         if self._pair(first).stalled == step:
-            other = self.flow(t + step, -step)
-            mended = invert(np.nan_to_num(other), np.where(np.isnan(other[0]), -1, 1 / self.depth(t + step)))[0]
-            return np.where(np.hypot(*flow) < STILL, mended, flow)
+            return np.where(np.hypot(*flow) < STILL, self._camera_motion(t, step), flow)
         sky = np.isinf(self.depth(t))
-        if sky.any() and not self._sky_moves(flow, sky):
+        if sky.any() and not self._sky_moves(flow, sky) and not self._pair(first).stalled:
             homography = self._sky(first)
             move_sky(flow, sky, homography if step == 1 else np.linalg.inv(homography))
             self.notes["sky"] = "The sky is given the camera's motion, which Cycles leaves out."
@@ -229,6 +227,13 @@ class BlenderSource(Source):
         agree = arrivals[1].returns(flows[-1])[surface]
         return _Pair(DISAGREEMENT if surface.mean() > 0.02 and agree.mean() < 0.05 else "")
 
+    def _camera_motion(self, t: int, step: int) -> Array:
+        """The flow of what stands still, from the vectors that lead back from the other frame."""
+        other = self._vectors(t + step, -step)
+        flow, known = invert(np.nan_to_num(other), np.where(np.isnan(other[0]), -1, 1 / self.depth(t + step)))
+        travel = fit_travel(np.where(known, flow, np.nan), self.depth(t), self._lens.focal)
+        return flow if travel is None else parallax_flow(self.depth(t), travel.sky, travel.parallax)
+
     def _fit_sky(self, t: int) -> Array:
         """The sky's homography from t to t + 1."""
         view, other = self._lens.view(t), self._lens.view(t + 1)
@@ -236,9 +241,5 @@ class BlenderSource(Source):
         error = view.error + other.error if view and other else 0.0
         if turned is not None and error == 0:
             return turned
-        step = -1 if self._pair(t).stalled == 1 else 1
-        start = t + (step < 0)
-        travel = fit_travel(self._vectors(start, step), self.depth(start), self._lens.focal)
-        if travel and step < 0:
-            travel = travel._replace(sky=np.linalg.inv(travel.sky))
+        travel = fit_travel(self._vectors(t, 1), self.depth(t), self._lens.focal)
         return choose_sky(travel, turned, error, self.size)

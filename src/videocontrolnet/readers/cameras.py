@@ -7,13 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.motion.calibration import USUAL_FOCAL, Facing, fit_facing, fit_travel, view_from_positions
+from videocontrolnet.motion.calibration import (
+    KNOWN_FOCAL,
+    USUAL_FOCAL,
+    Facing,
+    fit_facing,
+    fit_travel,
+    view_from_positions,
+)
 from videocontrolnet.motion.fields import Array, fill_holes
 from videocontrolnet.motion.geometry import View, intrinsics_for, normals_from_depth, transform, unit
 from videocontrolnet.readers.cache import Cache
 from videocontrolnet.readers.source import Source, samples
 
-KNOWN_FOCAL = 0.05  # the relative error below which a fitted focal length is used
 MAX_MISFIT = 0.35  # radians between a pass's normals and the depth's; bump maps and smooth shading take up some
 SAME_AXES = 0.03  # radians by which a fixed change of axes may fit worse than a free rotation
 SIGNS = sorted(product((1, -1), repeat=3), key=lambda signs: signs not in ((1, 1, 1), (1, -1, -1)))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from videocontrolnet.motion.fields import Array, fill_holes, rescale, size_within, stride_for
 from videocontrolnet.motion.repair import invert
-from videocontrolnet.motion.visibility import NEARER, Arrivals
+from videocontrolnet.motion.visibility import NEARER, TOLERANCE, Arrivals
 from videocontrolnet.readers.cache import Cache, frames_kept, spilled
 from videocontrolnet.readers.estimators import WORKING_PIXELS, Estimator, dis_flow, flow_estimator
 from videocontrolnet.readers.source import FLOW, Source
@@ -143,13 +143,11 @@ class DerivedShot(Shot):
                 return visible & ~arrivals.thin(hidden)
             visible &= ~arrivals.there(hidden)
         back, both_ways = self._flow[-step](t + step)[0], "flow_backward" in self.source.found
-        if self.exact:
-            visible &= arrivals.returns(back)
-        else:
-            visible &= arrivals.returns(back, self.size[0] / size_within(self.size, WORKING_PIXELS)[0], 0.05)
-        if "depth" in self.passes:
-            depth, other = self._depth(t), self._depth(t + step)
-            visible &= arrivals.unhidden(depth, other, 0.5 if both_ways else _approach(flow, depth, other))
+        depths = (self._depth(t), self._depth(t + step)) if "depth" in self.passes else None
+        tolerance = TOLERANCE if self.exact else self.size[0] / size_within(self.size, WORKING_PIXELS)[0]
+        visible &= arrivals.seen(back, depths, tolerance)
+        if depths:
+            visible &= arrivals.unhidden(*depths, 0.5 if both_ways else _approach(flow, *depths))
         elif "colour" in self.passes and hidden is None and not both_ways:
             change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
             visible &= change < (COLOUR_CHANGE if self.exact else GROSS_COLOUR_CHANGE)
@@ -181,7 +179,7 @@ class DerivedShot(Shot):
         gain = np.clip(picture.mean() / max(other.mean(), 1e-3), 0.5, 2)  # a change of exposure is no cut
         other = (other * gain).clip(0, 1)
         arrivals = Arrivals(dis_flow(picture, other))
-        kept = arrivals.inside() & arrivals.returns(dis_flow(other, picture), 1.0, 0.05)
+        kept = arrivals.inside() & arrivals.returns(dis_flow(other, picture), 1.0)
         kept &= arrivals.colour_change(picture, other) < COLOUR_CHANGE
         texture = cv2.blur(np.abs(cv2.Laplacian(picture.mean(0), cv2.CV_32F)), (5, 5))
         return float(kept[texture >= np.median(texture)].mean())

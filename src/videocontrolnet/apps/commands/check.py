@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from videocontrolnet.apps.terminal import progress_bars
+from videocontrolnet.settings import ShotSettings
+
+
+def command(
+    shot: Annotated[Path, typer.Argument(metavar="SHOT", help="A folder of passes or pictures, or a video file.")],
+    shot_settings: ShotSettings,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw colour, controls, flow and visibility.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write flow, visible, depth, cut and frames as arrays.")
+    ] = None,
+    whole: Annotated[bool, typer.Option("--all", help="Read every frame's pixels, however long it takes.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a file that this command did not write.")
+    ] = False,
+) -> None:
+    """Say what a shot holds, what will be derived, and what is wrong with it. Loads no model.
+
+    Example: vcn check shot --sheet sheet.png
+    """
+    from videocontrolnet.readers import exports, open_shot
+    from videocontrolnet.readers.findings import examine
+
+    opened = open_shot(shot, shot_settings)
+    for file, suffix in ((sheet, ".png"), (export, ".npz")):
+        if file:
+            exports.check_target(file, suffix, opened, overwrite)
+    with progress_bars("bars") as report:
+        findings = examine(opened, whole or export is not None, report)
+        if sheet:
+            exports.write_sheet(opened, findings.pairs or [0], sheet)
+        if export:
+            exports.write_arrays(opened, export, report)
+    typer.echo(findings)

@@ -8,6 +8,7 @@ from videocontrolnet.progress import Progress
 from videocontrolnet.settings import Control, Lora, ModelSettings, Picture, Settings, ShotSettings
 
 if TYPE_CHECKING:
+    from videocontrolnet.datasets import render_dataset
     from videocontrolnet.evaluation import evaluate
     from videocontrolnet.models import load_model
     from videocontrolnet.previews import preview
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from videocontrolnet.rendering import render
     from videocontrolnet.scenes import generate_shot
     from videocontrolnet.shot import Shot
+    from videocontrolnet.team import Team
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "SettingsError",
     "Shot",
     "ShotSettings",
+    "Team",
     "VcnError",
     "evaluate",
     "generate_shot",
@@ -37,16 +40,19 @@ __all__ = [
     "open_shot",
     "preview",
     "render",
+    "render_dataset",
 ]
 
 _MODULES = {
     "Shot": "shot",
+    "Team": "team",
     "evaluate": "evaluation",
     "generate_shot": "scenes",
     "load_model": "models",
     "open_shot": "readers",
     "preview": "previews",
     "render": "rendering",
+    "render_dataset": "datasets",
 }
 
 

@@ -99,11 +99,11 @@ class Job:
         colour = torch.stack([resize(self.shot.colour(t), self.size) for t in times]).to(self.model.device)
         return diffuse(self.model.codec.encode(colour.clamp(0, 1)), noise, self.steps[0])
 
-    def finish(self, latents: Tensor, times: Sequence[int] = ()) -> Tensor:
+    def finish(self, latents: Tensor, times: Sequence[int]) -> Tensor:
         """Those frames' clean latents as screened pictures at the shot's size."""
         images = self.model.codec.decode(latents)
         self.model.screen(images)
-        if times and self.shot.solid and self.shot.size[0] >= ENLARGED * images.shape[-1]:
+        if self.shot.solid and self.shot.size[0] >= ENLARGED * images.shape[-1]:
             depths = (self.shot.depth(t).to(images.device) for t in times)
             images = torch.stack([enlarge(image, depth) for image, depth in zip(images, depths, strict=True)])
         return resize(images, self.shot.size).clamp(0, 1)

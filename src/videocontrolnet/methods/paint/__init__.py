@@ -68,9 +68,7 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
 
 def _agreed_plan(job: Job) -> Plan:
     """The stored plan, so that every rank and every resumed run has the same one to the last bit."""
-    if job.team.rank == 0 and STORED not in job.store:
-        plan_for(job).save(job.store)
-    job.team.wait()
+    job.team.first(lambda: STORED in job.store or plan_for(job).save(job.store))
     return Plan.load(job.store)
 
 

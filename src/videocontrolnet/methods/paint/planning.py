@@ -128,6 +128,7 @@ class _Rehearsal:
                 carried = best([carried, other])
                 recalled.append(t)
         painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > 0
+        painted |= not self._views.shot.exact  # only the colours will show where estimated motion went wrong
         self._keys[view.t] = settle(view, carried, painted, torch.empty(0))
         self.planned.append(Planned(view.t, painted, tuple(t for t, _ in parents), tuple(recalled)))
         if not parents:

@@ -45,7 +45,6 @@ def _holding(codec: Codec, paint: Tensor, kept: Tensor, size: tuple[int, int], s
     weight = resize(kept, size, "bilinear")
     target = (resize(paint * kept, size, "bilinear") / weight.clamp_min(1e-3)).clamp(0, 1)
     reach = F.max_pool2d(weight, codec.cell)
-    empty = kept.amax((1, 2, 3), keepdim=True) == 0
 
     def steer(clean: Tensor, index: int) -> Tensor:
         if index >= max(1, round(HELD * len(steps))):
@@ -54,7 +53,7 @@ def _holding(codec: Codec, paint: Tensor, kept: Tensor, size: tuple[int, int], s
         leading = index < LEADING * len(steps)
         change = spread(target - image, weight) if leading else (target - image) * weight
         held, free = codec.encode(torch.cat([(image + change).clamp(0, 1), image])).chunk(2)
-        return clean + (held - free) * (~empty if leading else reach)
+        return clean + (held - free) * (1 if leading else reach)
 
     return steer
 

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from videocontrolnet import readers
+from videocontrolnet import models, readers
 from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.keeping import Keeper
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint import given_picture
 from videocontrolnet.output.record import Inputs, Record, describe
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, target_for
@@ -24,9 +25,8 @@ from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 
-BUNDLED = {"mini": Path(__file__).parent / "models" / "mini"}
-
 logger = logging.getLogger(__name__)
+Group = TypeVar("Group", Settings, ModelSettings, ShotSettings)
 
 
 def render(
@@ -47,6 +47,19 @@ def render(
     The same call goes on from a run that was stopped, and does nothing for one that is finished. With a `team`, every
     rank makes the call.
     """
+    settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
+    renderer = Renderer(model, shot_settings, team, report)
+    return renderer.render(renderer.open(shot), Path(out), settings, overwrite)
+
+
+def chosen(
+    settings: Settings | None,
+    model: Model | ModelSettings | str | Path,
+    shot_settings: ShotSettings | None,
+    overrides: dict[str, Any],
+) -> tuple[Settings, Model | ModelSettings, ShotSettings]:
+    """The three groups of settings, each with its own fields of the overrides."""
+    overrides = dict(overrides)
     settings = _overridden(settings or Settings(), overrides)
     shot_settings = _overridden(shot_settings or ShotSettings(), overrides)
     if isinstance(model, str | Path):
@@ -57,8 +70,7 @@ def render(
         if hasattr(ModelSettings, name):
             raise SettingsError(f"The model is loaded already; give {name} to load_model instead.")
         raise SettingsError(f"There is no setting called {name}.")
-    renderer = Renderer(model, shot_settings, team, report)
-    return renderer.render(renderer.open(shot), Path(out), settings, overwrite)
+    return settings, model, shot_settings
 
 
 class Renderer:
@@ -82,7 +94,7 @@ class Renderer:
 
     def render(self, shot: Shot, out: Path, settings: Settings, overwrite: bool = False) -> Result:
         target = target_for(out.expanduser(), Reel.of(shot, settings), settings.format)
-        _check(shot, settings)
+        check_settings(shot, settings)
         keeper = Keeper(shot, settings)
         if len(set(self.team.gather((shot.numbers, shot.size, settings.prompt, settings.seed, settings.method)))) > 1:
             raise SettingsError("The ranks were given different shots or settings; give each the same command.")
@@ -92,7 +104,7 @@ class Renderer:
             if saving.missing:
                 if done := len(target.reel.times) - len(saving.missing):
                     logger.info("Going on with %s: %d of %d frames are done.", out, done, len(target.reel.times))
-                job = Job(self._complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
+                job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
                 saving.write(_frames(job, saving.missing, keeper), choices(job))
             else:
                 logger.info("Every frame of %s is made already.", out)
@@ -100,9 +112,7 @@ class Renderer:
 
     def load(self) -> Model:
         if self.model is None:
-            from videocontrolnet.models import load_model
-
-            self.model = load_model(self.model_settings)
+            self.model = models.load_model(self.model_settings)
         return self.model
 
     def describe(
@@ -114,11 +124,12 @@ class Renderer:
         command: str = "render",
     ) -> Record:
         groups = (settings, self.model_settings, self.shot_settings)
-        record = describe(inputs, groups, shape, checked | self._checked, self.report, BUNDLED.get, command)
+        record = describe(inputs, groups, shape, checked | self._checked, self.report, command)
         self._checked = record.checked
         return record
 
-    def _complete(self, shot: Shot, settings: Settings) -> Shot:
+    def complete(self, shot: Shot, settings: Settings) -> Shot:
+        """The shot with every pass that the run needs, estimated if it must be."""
         source = self._completed[1] if self._completed and self._completed[0] is shot else shot
         device = self.model_settings.device if self.model is None else str(self.model.device)
         needs = passes_needed(shot, settings, self.model_settings)
@@ -147,12 +158,12 @@ def choices(job: Job) -> dict[str, Any]:
     }
 
 
-def _overridden(group: Any, overrides: dict[str, Any]) -> Any:
+def _overridden(group: Group, overrides: dict[str, Any]) -> Group:
     """The group with its own fields taken out of the overrides."""
     return replace(group, **{spec.name: overrides.pop(spec.name) for spec in fields(group) if spec.name in overrides})
 
 
-def _check(shot: Shot, settings: Settings) -> None:
+def check_settings(shot: Shot, settings: Settings) -> None:
     """Refuse what can be refused before a model is loaded."""
     if settings.root is not None:
         shot.index(settings.root)
@@ -160,12 +171,10 @@ def _check(shot: Shot, settings: Settings) -> None:
         raise InputError(f"--strength below 1 starts from the shot's colour, which {shot.name} lacks; leave it out.")
     numbers = [picture.frame for picture in settings.picture]
     for picture in settings.picture:
-        from videocontrolnet.readers.pictures import read_picture
-
         shot.index(picture.frame)
         if numbers.count(picture.frame) > 1:
             raise SettingsError(f"--picture is given twice for frame {picture.frame}; give one picture a frame.")
-        read_picture(Path(picture.path))
+        given_picture(shot, picture.path)
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        application()(args=arguments, prog_name="vcn")
+        application()(args=arguments, prog_name="vcn", windows_expand_args=False)
     finally:
         logger.removeHandler(handler)
 

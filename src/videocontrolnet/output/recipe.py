@@ -13,7 +13,6 @@ from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, Sho
 FORMAT = 1  # of run.json. Fields may be added without raising it; a change of meaning raises it.
 PROGRAM = "videocontrolnet"
 PATH_FIELDS = ("model", "controlnet", "tiny_vae", "lora", "depth_model", "keep_mask", "picture")
-PRESETS = ("sd15", "sdxl", "sd15-fast", "sdxl-fast", "mini")
 
 AnySettings = Settings | ModelSettings | ShotSettings
 _FIELDS = {spec.name: spec for group in get_args(AnySettings) for spec in fields(group)}
@@ -113,6 +112,7 @@ def _with_paths(name: str, value: Any, change: Callable[[str, str], str]) -> Any
 
 def _local(change: Callable[[str, str], str]) -> Callable[[str, str], str]:
     """The change, for paths only: presets and hub ids stay as they are."""
+    from videocontrolnet.models.presets import PRESETS  # needs torch, which --help must not
 
     def changed(name: str, text: str) -> str:
         local = text.startswith((".", "~")) or Path(text).is_absolute() or Path(text).exists()

@@ -2,13 +2,14 @@
 
 import json
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.models.presets import PRESETS
 from videocontrolnet.output.files import write_whole
 from videocontrolnet.output.fingerprints import digest, files_digest, reading_digest, stats_digest, weights_digest
 from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, read_record, recipe
@@ -80,7 +81,7 @@ class Inputs:
         self.shot = shot
         self.files = {"shot": sorted(shot.files), "picture": pictures, "keep_mask": sorted(masks)}
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Path]:
         return (file for files in self.files.values() for file in files)
 
     def digests(self, checked: dict[str, str], report: Report) -> tuple[dict[str, str], dict[str, str]]:
@@ -96,7 +97,6 @@ def describe(
     output: dict[str, Any],
     checked: dict[str, str],
     report: Report,
-    bundled: Callable[[str], Path | None],
     command: str = "render",
 ) -> Record:
     """The record of a run that has not begun. `output` is what about the output must not change within a run."""
@@ -110,8 +110,8 @@ def describe(
         return "local"
 
     decisive = recipe(*groups, paths=by_content)
-    if folder := bundled(decisive["model"]):
-        by_content("model", str(folder))
+    if (preset := PRESETS.get(decisive["model"])) and Path(preset.source).is_absolute():
+        by_content("model", preset.source)
     defaults = recipe(Settings(), ModelSettings(), ShotSettings())
     decisive = {name: _plain(value) for name, value in decisive.items() if name not in FREE and value != defaults[name]}
     return Record(

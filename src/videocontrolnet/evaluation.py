@@ -39,8 +39,8 @@ def evaluate(
     """Score a folder, a video, pictures [3,H,W] in [0, 1] or the shot's own colour against the shot's motion.
 
     `span` is the first and last frame number to score, or those that a shorter video or sequence holds. The endpoint
-    error is that of `shot_settings.flow`, or of `flow_files`: a folder with a file for each pair of frames. `page` names
-    an HTML report to write. Memory does not grow with the length.
+    error is that of `shot_settings.flow`, or of `flow_files`: a folder with a file for each pair of frames. `page`
+    names an HTML report to write. Memory does not grow with the length.
     """
     settings = shot_settings or ShotSettings()
     own_colour = isinstance(frames, str | Path) and isinstance(shot, str | Path) and _same(frames, shot)

@@ -11,7 +11,7 @@ from videocontrolnet.metrics.clear_mot import match, scored_class
 from videocontrolnet.metrics.track_files import Box, Layout, Tracks, read_tracks
 from videocontrolnet.progress import Progress, Report, ignore
 
-COCO_NAMES = {"1": "person", "pedestrian": "person", "van": "car", "cyclist": "bicycle"}
+COCO_NAMES = {"pedestrian": "person", "van": "car", "cyclist": "bicycle"}
 USUAL_LABELS = ("person", "car")
 LEAST_SHARE = 0.1  # of the matches, for a class to be one that the truth is about
 
@@ -28,17 +28,17 @@ def open_tracks(
     device: str | None = None,
     report: Report = ignore,
 ) -> Tracks:
-    """A tracking file's tracks, or those of the class `kind` (default: the truth's) in a video or a folder of frames."""
+    """A tracking file's tracks, or those of the class `kind` (default: the truth's) in a video or folder of frames."""
     if not source.exists():
         raise InputError(f"{source} does not exist; give a tracking file, a video or a folder of frames.")
-    label = (scored_class(truth, kind) if truth else None) or kind
+    label = scored_class(truth, kind) if truth else None
     if not _holds_pictures(source):
         return read_tracks(source, camera)
-    labels = (COCO_NAMES.get(label.lower(), label.lower()),) if label else USUAL_LABELS
+    named = next((name.lower() for name in (kind, label) if name and not name.isdecimal()), None)
+    labels = (COCO_NAMES.get(named, named),) if named else USUAL_LABELS
     found = _track_pictures(source, labels, truth, detector, device, report)
-    if label:
-        return replace(found, boxes=tuple(box._replace(label=None) for box in found.boxes))
-    return found if truth is None else _like_truth(found, truth)
+    kept = labels if named or truth is None else _labels_like(truth, label, found)
+    return replace(found, boxes=tuple(box._replace(label=None) for box in found.boxes if box.label in kept))
 
 
 def _holds_pictures(source: Path) -> bool:
@@ -76,13 +76,14 @@ def _track_pictures(
     return Tracks(str(source), Layout.MOT, boxes, first, pictures.numbers)
 
 
-def _like_truth(found: Tracks, truth: Tracks) -> Tracks:
-    """Only the classes that a truth with no class column turns out to hold: parked cars are no fault among people."""
+def _labels_like(truth: Tracks, label: str | None, found: Tracks) -> tuple[str, ...]:
+    """What a truth that names no class turns out to hold: to find parked cars is no fault in a study of people."""
     frames: defaultdict[int, tuple[list[Box], list[Box]]] = defaultdict(lambda: ([], []))
     for side, tracks in enumerate((truth, found)):
         for box in tracks.boxes:
-            frames[box.frame - tracks.first][side].append(box)
+            if tracks is found or box.label == label:
+                frames[box.frame - tracks.first][side].append(box)
     hits = Counter(boxes[j].label for true, boxes in frames.values() for _, j in match(true, boxes).matches)
-    kept = [label for label in USUAL_LABELS if hits[label] >= LEAST_SHARE * hits.total()]
+    kept = tuple(name for name in USUAL_LABELS if hits[name] >= LEAST_SHARE * hits.total())
     logger.info("%s names no class; scoring %s. --class chooses.", truth.name, " and ".join(kept))
-    return replace(found, boxes=tuple(box for box in found.boxes if box.label in kept))
+    return kept

@@ -1,7 +1,8 @@
 import json
+from random import Random
 
+import motrics
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -100,7 +101,14 @@ FILES = {
 @pytest.mark.parametrize(
     ("found", "truth"),
     [(found, truth) for found in ("mot", "mot from 0", "kitti") for truth in ("mot", "kitti", "vkitti1", "vkitti2")]
-    + [("mot", "mot from 0"), ("mot", "mot17"), ("kitti from 1", "mot"), ("mot", "kitti from 1"), ("vkitti2", "mot")],
+    + [
+        ("mot", "mot from 0"),
+        ("mot", "mot17"),
+        ("kitti", "mot17"),
+        ("kitti from 1", "mot"),
+        ("mot", "kitti from 1"),
+        ("vkitti2", "mot"),
+    ],
 )
 def test_the_same_boxes_in_any_two_formats_match_exactly(score, found, truth):
     scores = score(FILES[found], FILES[truth])
@@ -135,6 +143,23 @@ def test_kitti_excuses_what_its_benchmark_does(score):
     assert score(found, truth, kind="person").mota == 1
     with pytest.raises(SettingsError, match="car, pedestrian, van"):
         score(found, truth, kind="tram")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crowded_kitti_scenes_agree_with_the_librarys_own_protocol(score, tmp_path, seed):
+    random, truth, found = Random(seed), [], []
+    for t in range(20):
+        for lane, label in enumerate(["Car"] * 5 + ["Van", "Truck", "Pedestrian", "DontCare"]):
+            left, top, side = random.uniform(0, 150), random.uniform(0, 50), random.uniform(15, 80)
+            corners = (left, top, left + side, top + side)
+            truth.append(kitti(t, lane, label, random.choice([0, 0, 0, 1]), random.randint(0, 3), corners=corners))
+            near = [edge + random.uniform(-7, 7) for edge in corners]
+            found += [kitti(t, lane + 10 * (t // 8), corners=near) + " 0.9"] * (random.random() < 0.8)
+    scores = score(found, truth)
+    true, regions = motrics.load_kitti_gt(tmp_path / "truth.txt")
+    boxes = motrics.preprocess_kitti(true, motrics.load_kitti(tmp_path / "found.txt"), "car", ignore_regions=regions)
+    expected = motrics.compute_clear(*boxes)
+    assert (scores.mota, scores.motp, scores.id_switches) == (expected.mota, expected.motp, expected.num_switches)
 
 
 def test_virtual_kitti_leaves_out_hidden_vehicles_and_vans(score, write):
@@ -180,6 +205,7 @@ def test_recall_is_the_share_found_whatever_the_order_and_ids(present, random):
         ['"1","3","10.5","20","30","40"'],
         ["frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z", "1,3,10.5,20,30,40,1,-1,-1,-1"],
         ["Track ID,Frame Number,x1,y1,x2,y2", "3,1,10.5,20,40.5,60"],
+        ["0,1,2,3,4,5", "1,3,10.5,20,30,40"],
         [",frame,id,x,y,w,h", "0,1,3,10.5,20,30,40"],
     ],
 )
@@ -195,6 +221,8 @@ def test_files_as_people_save_them(write, rows):
         ([mot(0, 1), "2,1,5,5"], "line 2"),
         ([mot(0, 1), "2,1,5,,5,5,1,-1,-1,-1"], "line 2: the top"),
         ([mot(0, 1), "2,1,5,nan,5,5,1,-1,-1,-1"], "not a number"),
+        ([mot(0, 1), "2,1,1,416.5,5,5,5,1,-1,-1,-1"], "line 2: it has 11 fields"),
+        (["1,1,n/a,5,5,5,1,-1,-1,-1"], "the left is 'n/a'"),
         (["1,1,5,5,-5,5"], "negative size"),
         (["1.5,1,5,5,5,5"], "whole number"),
         (["1,1,5,5,5,2,5,5,5,5,1,-1,-1,-1"], "no row or header"),
@@ -248,12 +276,12 @@ def test_frames_are_tracked_for_the_class_that_the_truth_holds(street, write):
 
 
 @pytest.mark.slow
-def test_detr_finds_the_car_in_the_next_lane(shared):
+def test_detr_finds_the_white_car_ahead(shared):
     pytest.importorskip("timm")
     from videocontrolnet.models.detector import load_detector
     from videocontrolnet.readers.pictures import open_pictures
 
     detect = load_detector(["car"], device="cpu")
     found = detect(open_pictures(shared / "data/public/videos/solidWhiteRight.mp4")[0])
-    assert found
-    assert detect(torch.full((3, 54, 96), 0.5)) == []
+    white = (408, 300, 440, 325)
+    assert max(motrics.iou(one.corners, white) for one in found) > 0.8

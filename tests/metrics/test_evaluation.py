@@ -159,12 +159,12 @@ def test_a_short_clip_needs_its_place():
     assert evaluate(brightening(shot)[2:5], shot, span=(3, 5)).drift == pytest.approx(6, abs=1e-2)
 
 
-def test_a_padded_video_of_some_frames_is_matched_by_its_record(tmp_path):
+def test_a_padded_video_of_some_frames_is_matched_by_its_record(tmp_path, mini):
     from videocontrolnet import render
 
     shot = generate_shot("orbit", 5, (33, 25))
     for out in ("out.mp4", "out"):
-        render(shot, tmp_path / out, model="mini", method="framewise", frames=(3, 5), steps=1, size=(32, 24))
+        render(shot, tmp_path / out, model=mini, method="framewise", frames=(3, 5), steps=1, size=(32, 24))
     evaluate(tmp_path / "out.mp4", shot, page=tmp_path / "report.html")
     assert "Frames 3 to 5" in (tmp_path / "report.html").read_text()
     assert evaluate(tmp_path / "out.mp4", shot).flicker == pytest.approx(
@@ -239,4 +239,5 @@ def test_the_command_prints_json(tmp_path, capsys):
             main(["eval", str(tmp_path / frames), "--shot", str(tmp_path / "shot"), "--json"])
         figures = json.loads(capsys.readouterr().out)
         assert stop.value.code == 0 and figures.pop("frames") == str(tmp_path / frames)
-        assert figures == pytest.approx(asdict(evaluate(shot, shot)), rel=0.02)
+        assert_agrees(evaluate(shot, shot), {name: np.nan if x is None else x for name, x in figures.items()})
+        assert list(figures)[:4] == ["flicker", "drift", "epe", "epe_all"]

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import motrics
@@ -15,7 +15,7 @@ MATCH = 0.5  # the least overlap (IoU) of a match
 KITTI_LEAST_HEIGHT = 25  # pixels: KITTI does not label smaller objects, so finding one is no fault
 CLEARLY_BETTER = 1.01  # times the summed overlap
 DONT_CARE = "dontcare"
-SAME_CLASS = {"person": "pedestrian"}
+SAME_CLASS = {"person": "pedestrian", "1": "pedestrian"}
 LOOK_ALIKES = {
     "car": {"van", "truck"},
     "pedestrian": {"person", "person_sitting"},
@@ -93,23 +93,23 @@ def _columns(sequences: Iterable[list[list[Box]]]) -> tuple[list[list[int]], lis
 
 
 def scored_class(truth: Tracks, asked: str | None = None) -> str | None:
-    """The truth's label that is scored: the benchmark's own unless one is asked for. None if the truth has no labels."""
+    """The label that is scored: the benchmark's own unless one is asked for. None if the truth has no labels."""
     counts = Counter(box.label for box in truth.boxes if box.label not in (None, DONT_CARE))
     if not truth.boxes:
         raise InputError(f"{truth.name} holds no boxes; give the sequence's true tracks.")
     if not counts:
         return None
-    if asked is None:
+    if asked is None or (not asked.isdecimal() and all(str(label).isdecimal() for label in counts)):
         usual = [label for label in ("car", "1", "pedestrian") if label in counts]
         return usual[0] if usual else counts.most_common(1)[0][0]
-    wanted = [label for label in counts if label and _common_name(label) == _common_name(asked.lower())]
+    wanted = [label for label in counts if label and _common_name(label) == _common_name(asked)]
     if not wanted:
         raise SettingsError(f"{truth.name} has no class {asked!r}; choose from {', '.join(sorted(map(str, counts)))}.")
     return max(wanted, key=counts.__getitem__)
 
 
 def _common_name(label: str) -> str:
-    return "pedestrian" if label == "1" else SAME_CLASS.get(label, label)
+    return SAME_CLASS.get(label.lower(), label.lower())
 
 
 def compare(found: Tracks, truth: Tracks, kind: str | None = None, offset: int | None = None) -> Comparison:
@@ -120,7 +120,7 @@ def compare(found: Tracks, truth: Tracks, kind: str | None = None, offset: int |
     label = scored_class(truth, kind)
     offset = _frame_offset(found, truth) if offset is None else offset
     true_boxes = _by_frame(truth.boxes)
-    found_boxes = _by_frame(_of_class(found, label or kind).boxes, offset)
+    found_boxes = _by_frame(_of_class(found, kind or label), offset)
     frames = sorted(true_boxes.keys() | found_boxes.keys())
     if found.frames is not None:
         frames = [frame + offset for frame in found.frames]
@@ -140,15 +140,17 @@ def compare(found: Tracks, truth: Tracks, kind: str | None = None, offset: int |
     return comparison
 
 
-def _of_class(found: Tracks, label: str | None) -> Tracks:
-    """Trackers' class numbers mean nothing in common, so only names sort boxes out."""
-
-    def wanted(box: Box) -> bool:
-        if box.label is None or box.label.isdecimal() or label is None:
-            return box.label != DONT_CARE
-        return _common_name(box.label) == _common_name(label)
-
-    return replace(found, boxes=tuple(filter(wanted, found.boxes)))
+def _of_class(found: Tracks, label: str | None) -> list[Box]:
+    """Only names sort boxes out: class numbers differ from one tracker or labelling tool to the next."""
+    boxes = [box for box in found.boxes if box.label != DONT_CARE]
+    named = {box.label for box in boxes if box.label and not box.label.isdecimal()}
+    others = {name for name in named if label and _common_name(name) != _common_name(label)}
+    if label and label.isdecimal() and others == named:
+        others = set()
+    boxes = [box for box in boxes if box.label not in others]
+    if not boxes:
+        logger.warning("%s has no boxes%s, so every object is a miss.", found.name, f" of class {label}" * bool(others))
+    return boxes
 
 
 def _by_frame(boxes: Iterable[Box], offset: int = 0) -> defaultdict[int, list[Box]]:

@@ -20,7 +20,7 @@ PANELS = {
     "Ghosts (ratio)": ("ghosts",),
 }
 STYLE = (
-    "body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;color:#222;background:#fff}"
+    "body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem}"
     "img{max-width:100%}th,td{padding:.15rem 1rem .15rem 0;text-align:left}td:nth-child(2){text-align:right}"
 )
 WIDTH = 9.6  # inches, at 100 dots each

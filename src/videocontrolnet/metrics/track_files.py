@@ -131,7 +131,10 @@ def _rows(path: Path) -> Iterator[tuple[int, Layout, dict[str, str]]]:
             layout, columns = _named_columns(fields) if header else _usual_columns(fields)
             if not any({"frame", "id", "left", "top", *extent} <= set(columns) for extent in EXTENTS):
                 raise InputError(f"{path}, line {line}: {' '.join(fields)[:80]!r} is no row or header of {LAYOUTS}.")
-        if fields != header:
+            count = len(fields)
+        if layout == Layout.MOT and len(fields) != count:  # nothing else would show that its columns have slipped
+            raise InputError(f"{path}, line {line}: it has {len(fields)} fields, and the first has {count}. Mend it.")
+        if fields != header and fields != [str(place) for place in range(count)]:  # as pandas names columns
             yield line, layout, dict(reversed(list(zip(columns, fields, strict=False))))
 
 
@@ -146,7 +149,7 @@ def _named_columns(header: list[str]) -> tuple[Layout, tuple[str, ...]]:
 
 
 def _usual_columns(row: list[str]) -> tuple[Layout, tuple[str, ...]]:
-    if len(row) >= len(KITTI_COLUMNS) and math.isnan(_number(row[2])):
+    if len(row) >= 17 and math.isnan(_number(row[2])):
         return Layout.VKITTI if len(row) == 25 else Layout.KITTI, KITTI_COLUMNS
     if len(row) == 11 and row[-1].lower() in ("true", "false"):
         return Layout.VKITTI, VKITTI2_COLUMNS

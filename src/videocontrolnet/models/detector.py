@@ -1,13 +1,15 @@
 """DETR, to find people and vehicles in frames."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from videocontrolnet.errors import ModelError, SettingsError
 from videocontrolnet.models.devices import choose_device
+from videocontrolnet.models.sources import locate
 
 DETR = "facebook/detr-resnet-50"
 EXTRA = "install the extra with: pip install 'videocontrolnet[track]'"
@@ -26,17 +28,10 @@ def load_detector(
     labels: Collection[str], source: str = DETR, device: str | None = None
 ) -> Callable[[Tensor], list[Detection]]:
     """A function from a picture [3,H,W] in [0, 1] to the objects in it that have one of these COCO labels."""
-    try:
-        from torchvision.ops import batched_nms
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+    processor, model = _load(source)
 
-        processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-        model = AutoModelForObjectDetection.from_pretrained(source, use_safetensors=True, trust_remote_code=False)
-    except ImportError as error:
-        raise ModelError(f"Tracking a video needs timm and torchvision; {EXTRA}.") from error
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise ModelError(f"Cannot load the detector {source} ({cause}); give its folder as --detector.") from error
+    from torchvision.ops import batched_nms
+
     names = [model.config.id2label[number] for number in range(model.config.num_labels)]
     if unknown := sorted(set(labels) - set(names)):
         raise SettingsError(f"{source} cannot find {', '.join(unknown)}; give a --class such as car or person.")
@@ -60,3 +55,21 @@ def load_detector(
         ]
 
     return detect
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    if not (find_spec("timm") and find_spec("torchvision")):
+        raise ModelError(f"Tracking a video needs timm and torchvision; {EXTRA}.")
+    source = locate(name, "--detector")
+    for file in ("config.json", "preprocessor_config.json", "model.safetensors"):
+        folder = source.fetch(file).parent
+
+    from transformers import AutoImageProcessor, DetrForObjectDetection
+
+    from videocontrolnet.models.weights import quiet
+
+    if source.read_json("config.json").get("model_type") != "detr":
+        raise source.error("it is not a DETR model")
+    with quiet():
+        processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        return processor, DetrForObjectDetection.from_pretrained(folder, use_safetensors=True)

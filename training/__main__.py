@@ -24,7 +24,7 @@ def parse(arguments: list[str] | None = None) -> Plan:
     add("--batch", type=int, default=64, help="pictures a denoiser step; the autoencoders take half as many")
     add("--autoencoder-seconds", type=float, default=100, help="training time")
     add("--tiny-seconds", type=float, default=35, help="training time of the tiny autoencoder")
-    add("--denoiser-seconds", type=float, default=540, help="training time of text encoder, UNet and ControlNet")
+    add("--denoiser-seconds", type=float, default=590, help="training time of text encoder, UNet and ControlNet")
     options = parser.parse_args(arguments)
     names = material_files(options.textures)
     if not names or not all(name.isascii() and name.isalpha() for name in names):

@@ -58,7 +58,8 @@ def _street(rng: Random, _distance: float) -> Iterator[Thing]:
     for side in (-1, 1):
         x, y = side * rng.uniform(6, 11), rng.uniform(6, 13)
         for _ in range(blocks):
-            yield _moved(_moved(props.building(rng), (x + rng.uniform(-1, 1), y, 0), 0), (0, 0, 0), turn)
+            block = _moved(props.building(rng), (x + rng.uniform(-1, 1), y, 0), 0)
+            yield _moved(block, (0, 0, 0), turn)
             y += rng.uniform(5, 8)
     for _ in range(rng.randint(0, 3)):
         yield _moved(props.building(rng), (rng.uniform(-8, 8) - 32 * turn, rng.uniform(26, 42), 0), turn)

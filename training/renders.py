@@ -47,11 +47,11 @@ def dress(layout: Layout, bank: Bank, rng: Random, width: int) -> Dressed:
     rest = walls if second == first and rng.random() < 0.6 else bank.choose_swatch(rng, second)
     eye, zoom = layout.camera[:3, 3], math.exp(rng.gauss(0, 0.13)) * (width / 256) ** 0.2
     pixel = zoom / (layout.focal * width)
-    cast_of_colour = [rng.gauss(0, 0.06) for _ in range(3)]
+    tint = [rng.gauss(0, 0.06) for _ in range(3)]
 
     def finish(thing: Thing, swatch: Swatch, distance: float, stretch: float = 1) -> list[Finish]:
         shade, scale = rng.gauss(0, 0.2), 1 / (swatch.tile * pixel * distance)
-        colour = [c * math.exp(shade + k + rng.gauss(0, 0.035)) for c, k in zip(swatch.colour, cast_of_colour)]  # noqa: B905
+        colour = [c * math.exp(shade + k + rng.gauss(0, 0.035)) for c, k in zip(swatch.colour, tint, strict=True)]
         coarse = 0 if swatch.regular else 0.5
         return [[swatch.layer, *colour, scale, scale / stretch, rng.random(), rng.random(), coarse] for _ in thing]
 

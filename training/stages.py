@@ -1,5 +1,6 @@
 """Run the stages that a work folder has not finished."""
 
+import json
 import logging
 import multiprocessing
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from multiprocessing.connection import wait
 import torch
 
 from training.examples import write_shards
+from training.materials import material_files
 from training.plan import Plan, wait_for
 
 RENDERERS = 5  # beside a GPU: laying scenes out and drawing controls is CPU work
@@ -16,7 +18,7 @@ RENDERERS = 5  # beside a GPU: laying scenes out and drawing controls is CPU wor
 
 def run(plan: Plan) -> None:
     """On a CPU, one stage after another. On a GPU, all at once, so that each compiles while it waits for its input."""
-    plan.work.mkdir(parents=True, exist_ok=True)
+    _claim_work_folder(plan)
     if plan.on_gpu:
         renderers = [partial(write_shards, plan, worker, RENDERERS) for worker in range(RENDERERS)]
         _side_by_side([*renderers, partial(_autoencoders, plan), partial(_denoiser_and_export, plan)])
@@ -24,6 +26,17 @@ def run(plan: Plan) -> None:
         write_shards(plan, 0, 1)
         _autoencoders(plan)
         _denoiser_and_export(plan)
+
+
+def _claim_work_folder(plan: Plan) -> None:
+    """Renders and weights of other textures or another size would be taken up without a sign."""
+    files = [f"{name}/{file.name}" for name, files in material_files(plan.textures).items() for file in files]
+    wanted, record = {"format": 1, "textures": files, "size": list(plan.size)}, plan.work / "run.json"
+    if not record.exists():
+        plan.work.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(wanted))
+    elif json.loads(record.read_text()) != wanted:
+        raise SystemExit(f"{plan.work} holds a run with other textures or another --size; give a new --work folder.")
 
 
 def start_logging() -> None:

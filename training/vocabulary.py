@@ -1,5 +1,6 @@
 """The model's words, a byte-pair vocabulary in which each is one token, and the captions made of them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
@@ -52,5 +53,5 @@ def _merges(words: list[str]) -> list[tuple[str, str]]:
     while unfinished := [word for word in spelt if " " in word]:
         first, second = unfinished[0].split()[:2]
         merges.append((first, second))
-        spelt = [f" {word} ".replace(f" {first} {second} ", f" {first}{second} ").strip() for word in spelt]
+        spelt = [re.sub(rf"(?<!\S){re.escape(first)} {re.escape(second)}(?!\S)", first + second, w) for w in spelt]
     return merges

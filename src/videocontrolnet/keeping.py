@@ -2,7 +2,7 @@
 
 A pixel on an object's outline is a mix, colour = a * object + (1 - a) * old background. Pasting it would leave a halo
 of the old background, and a hard mask would leave steps. So both colours are taken from the unmixed pixels nearby, the
-coverage a is read from the mix where the mask does not give it, and only the object's share is kept.
+coverage a is read from the mix, and only the object's share is kept.
 """
 
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.errors import InputError, SettingsError
+from videocontrolnet.readers.pictures import open_pictures
 from videocontrolnet.settings import Settings
 from videocontrolnet.shot import Shot
 
@@ -29,22 +30,21 @@ class Keeper:
 
     def __init__(self, shot: Shot, settings: Settings) -> None:
         self._shot, self._indices = shot, settings.keep_index
-        self._masks: dict[int, Path] = {}
+        self._masks: _Masks | None = None
         if (settings.keep_mask or self._indices) and "colour" not in shot.passes:
             raise InputError(f"{shot.name} has no colour to keep; render it again with the Combined pass, or add rgb/.")
         if self._indices:
             _check_indices(shot, self._indices)
         if settings.keep_mask:
-            self._masks = _find_masks(Path(settings.keep_mask), shot, settings.frames)
-            self.files = tuple(self._masks.values())
+            self._masks = _Masks(Path(settings.keep_mask).expanduser(), shot, settings.frames)
+            self.files = self._masks.files
 
     def __call__(self, t: int, image: Tensor) -> Tensor:
         """The generated frame [3,H,W], at the shot's size, with the kept objects over it."""
         if not self._masks and not self._indices:
             return image
-        shot, mask = self._shot, torch.zeros(image.shape[1:])
-        if self._masks:
-            mask = _read_mask(self._masks[shot.numbers[t]], shot)
+        shot = self._shot
+        mask = self._masks.read(shot.numbers[t]) if self._masks else torch.zeros(image.shape[1:])
         for index in self._indices:
             mask = mask.masked_fill(shot.object_index(t) == index, 1)
         alpha = shot.alpha(t).to(image.device) if "alpha" in shot.passes else None
@@ -59,8 +59,11 @@ def composite(colour: Tensor, mask: Tensor, image: Tensor, alpha: Tensor | None 
     full, empty = mask == 1, mask == 0
     soft = ~(full | empty)
     stepped = (full & _grown(empty)) | (empty & _grown(full))
-    result = torch.lerp(image, colour, mask)
-    outline = stepped | (soft & _grown(_grown(full) | _grown(empty)))
+    result = torch.where(full, colour, image)
+    result[:, soft] = torch.lerp(image[:, soft].clamp(min=0) ** GAMMA, colour[:, soft] ** GAMMA, mask[soft]) ** (
+        1 / GAMMA
+    )
+    outline = stepped | (soft & _grown(_grown(empty)) & _grown(_grown(mask > 0.75)))  # antialiased, not feathered
     for points in outline.nonzero().split(OUTLINE_CHUNK):
         y, x = points.T
         coverage, share = _unmix(colour, alpha, mask, outline | soft, points)
@@ -93,11 +96,10 @@ def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, po
 
     # The mix tells the coverage as far as the colours differ by more than their texture; else the mask's shape does.
     contrast, doubt = front - back, 2 * (front_variance + back_variance) + 1e-5
-    shape = near @ torch.softmax(-squared_distance / 0.7, 0)
+    given = near[:, centre]  # only a guess even if it is soft: a saved mask has often been through a view transform
+    shape = torch.where((given > 0) & (given < 1), given, near @ torch.softmax(-squared_distance / 0.7, 0))
     measured = (((own - back) * contrast).sum(0) + doubt * shape) / (contrast.square().sum(0) + doubt)
-    given = near[:, centre]
-    plausible = measured.clamp((shape - 0.4).clamp(min=0), (shape + 0.4).clamp(max=1))
-    coverage = torch.where((given > 0) & (given < 1), given, plausible)
+    coverage = measured.clamp((shape - 0.4).clamp(min=0), (shape + 0.4).clamp(max=1))
 
     # What the two colours leave unexplained is texture, and belongs to whichever fills more of the pixel.
     texture = own - torch.lerp(back, front, coverage)
@@ -129,30 +131,29 @@ def _check_indices(shot: Shot, indices: tuple[int, ...]) -> None:
     )
 
 
-def _find_masks(folder: Path, shot: Shot, frames: tuple[int, int] | None) -> dict[int, Path]:
-    from videocontrolnet.readers.pictures import open_pictures
+class _Masks:
+    """Numbered pictures or a video, white where the colour stays."""
 
-    pictures = open_pictures(folder)
-    masks = dict(zip(pictures.numbers, pictures.files, strict=True))
-    wanted = [number for number in shot.numbers if not frames or frames[0] <= number <= frames[1]]
-    if missing := [number for number in wanted if number not in masks]:
-        raise InputError(
-            f"{folder} has no mask for frame {missing[0]}: its masks are numbered {min(masks)} to {max(masks)}. "
-            f"Give one for each of the frames {wanted[0]} to {wanted[-1]}, numbered as in {shot.name}."
-        )
-    for number in wanted:
-        _read_mask(masks[number], shot)
-    return masks
+    def __init__(self, path: Path, shot: Shot, frames: tuple[int, int] | None) -> None:
+        self._pictures = pictures = open_pictures(path)
+        self._places = {number: place for place, number in enumerate(pictures.numbers)}
+        self.files = pictures.files
+        if pictures.size != shot.size:
+            raise InputError(
+                f"The masks in {path} are {pictures.size[0]}x{pictures.size[1]}, but {shot.name} is "
+                f"{shot.size[0]}x{shot.size[1]}; save them at the shot's size."
+            )
+        wanted = [number for number in shot.numbers if not frames or frames[0] <= number <= frames[1]]
+        if missing := [number for number in wanted if number not in self._places]:
+            raise InputError(
+                f"{path} has no mask for frame {missing[0]}: it holds {pictures.numbers[0]} to {pictures.numbers[-1]}. "
+                f"Give one for each of the frames {wanted[0]} to {wanted[-1]}, numbered as in {shot.name}."
+            )
+        if not any(self.read(number).any() for number in pictures.numbers):
+            raise InputError(f"Every mask in {path} is black, so nothing would be kept; make what stays white.")
 
-
-def _read_mask(file: Path, shot: Shot) -> Tensor:
-    from videocontrolnet.readers.pictures import read_picture
-
-    mask = read_picture(file).amax(0)
-    if mask.shape != shot.size[::-1]:
-        raise InputError(
-            f"{file} is {mask.shape[1]}x{mask.shape[0]}, but {shot.name} is {shot.size[0]}x{shot.size[1]}; "
-            "save the masks at the shot's size."
-        )
-    white = peak if (peak := float(mask.max())) > DIMMEST_WHITE else 1.0
-    return torch.where(mask < DITHER, 0, torch.where(mask > white - DITHER, 1, mask / white))
+    def read(self, number: int) -> Tensor:
+        planes = torch.from_numpy(self._pictures.planes(self._places[number]))
+        mask = planes[:3].amax(0) * (planes[3] if len(planes) > 3 else 1)
+        white = peak if (peak := float(mask.max())) > DIMMEST_WHITE else 1.0
+        return torch.where(mask < DITHER, 0, torch.where(mask > white - DITHER, 1, mask / white))

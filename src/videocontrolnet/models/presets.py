@@ -60,7 +60,7 @@ PRESETS = {
     "sdxl-fast": Preset(SDXL.base, SDXL.lcm_lora),
     "mini": Preset(str(Path(__file__).with_name("mini"))),
 }
-MINI_HABITS = Habits(side=192, steps=10, guidance=3.0, band=0.75)
+MINI_HABITS = Habits(side=192, steps=10, guidance=2.0, band=0.75)
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,22 @@ class Distillation:
     """A way of training for few steps. It leaves no mark in a LoRA or a single file, so names have to tell."""
 
     name: str
-    pattern: str
+    model_names: str  # a pattern, in lower case
+    lora_names: str
     scheduler: Mapping[str, Any]
     steps: int = 4
     guidance: float = 1.0
 
 
-LCM = Distillation("LCM", r"(?<![a-z])lcm(?![a-z])", {"_class_name": "LCMScheduler"})
+LCM = Distillation("LCM", r"(?<![a-z])lcm(?![a-z])", r"(?<![a-z])lcm(?![a-z])", {"_class_name": "LCMScheduler"})
 DISTILLATIONS = (
     LCM,
-    Distillation("Lightning or Turbo", r"xl.*(lightning|turbo)", {"timestep_spacing": "trailing"}),
+    Distillation(
+        "Lightning or Turbo",
+        r"xl.*(lightning|turbo)",
+        r"lightning.*step|sd_?xl.turbo",
+        {"timestep_spacing": "trailing"},
+    ),
 )
 
 

@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=OPTIONS, default=list(OPTIONS))
     parser.add_argument("--kind", default="drift", help="of generated shot")
     parser.add_argument("--size", type=int, nargs=2, default=[128, 72])
-    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--suffix", default="", help=".mp4 for video; PNG frames by default")
     options = parser.parse_args()
     size = tuple(options.size)

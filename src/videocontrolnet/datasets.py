@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from videocontrolnet.diffusion.protocols import Model
-from videocontrolnet.errors import ModelError, SettingsError, VcnError
+from videocontrolnet.errors import SettingsError, VcnError
 from videocontrolnet.output.fingerprints import digest
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.rendering import Renderer
@@ -133,7 +133,7 @@ def _attempt(renderer: Renderer, opened: dict[Path, Shot], item: Item, settings:
         settings = replace(settings, prompt=item.prompt, seed=item.seed)
         result = renderer.render(opened[item.shot], item.out, settings, overwrite)
     except Exception as error:
-        if isinstance(error, ModelError) and renderer.model is None:
+        if renderer.unloadable:
             raise
         message = str(error) if isinstance(error, VcnError) else f"{type(error).__name__}: {error}"
         logger.warning("%s failed: %s", item.out, message)

@@ -16,14 +16,14 @@ from videocontrolnet.methods.job import Job
 from videocontrolnet.output.record import Inputs, Record
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, target_for
-from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.progress import Report, ignore
 from videocontrolnet.rendering import Renderer, choices
 from videocontrolnet.scenes import generate_shot
 from videocontrolnet.settings import ModelSettings, Settings
 from videocontrolnet.team import Team
 
-FRAMES, SIZE = 24, (256, 144)
-SETTINGS = Settings(prompt="brick, grass, sunset", fps=12)  # type: ignore[arg-type]
+FRAMES, SIZE = 16, (256, 144)
+SETTINGS = Settings(prompt="brick, grass, sunset", fps=8)  # type: ignore[arg-type]
 LABELS = ("control (depth)", "framewise", "paint")
 LABEL_HEIGHT = 20
 
@@ -43,23 +43,21 @@ def demonstrate(
     earlier = Record.read(target.work.record_file) or Record.read(target.record_file)
     ours = earlier is not None and earlier.command == "demo" and not target.users(earlier.run, begun=False)
     saving = Saving(target, inputs, Team(), report)
-    with saving.claimed(partial(renderer.describe, inputs, settings, target.shape, command="demo"), overwrite or ours):
+    with saving.claimed(partial(renderer.describe, inputs, settings, target, command="demo"), overwrite or ours):
         if saving.missing:
-            job = Job(shot, renderer.load(), settings, saving.store)
-            saving.write(_side_by_side(job, saving.missing, report), choices(job))
+            job = Job(shot, renderer.load(), settings, saving.store, report=report)
+            saving.write(_side_by_side(job, saving.missing), choices(job))
         return saving.finish()
 
 
 @torch.no_grad()
-def _side_by_side(job: Job, wanted: Sequence[int], report: Report) -> Iterator[tuple[int, Tensor]]:
+def _side_by_side(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     plain = replace(job, settings=replace(job.settings, method="framewise"))
-    labels = _labels()
-    report(Progress("Sampling", 0, len(wanted)))
-    both = zip(method_named("framewise")(plain, wanted), method_named("paint")(job, wanted), strict=True)
-    for done, ((t, flickering), (_, steady)) in enumerate(both, 1):
+    plain.survey, labels = job.survey, _labels()
+    both = zip(method_named("paint")(job, wanted), method_named("framewise")(plain, wanted), strict=True)
+    for (t, steady), (_, flickering) in both:
         control = plain.controls([t], SIZE)["depth"][0]
         yield t, torch.cat([labels, torch.cat([control, flickering, steady], 2).cpu()], 1)
-        report(Progress("Sampling", done, len(wanted)))
 
 
 def _labels() -> Tensor:

@@ -19,7 +19,7 @@ from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
 from videocontrolnet.output.record import Inputs, Record, describe
 from videocontrolnet.output.saving import Result, Saving
-from videocontrolnet.output.targets import Reel, target_for
+from videocontrolnet.output.targets import Reel, Target, target_for
 from videocontrolnet.progress import Report, ignore
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
 from videocontrolnet.shot import Shot
@@ -86,6 +86,7 @@ class Renderer:
         self.model = None if isinstance(model, ModelSettings) else model
         self.model_settings = model if isinstance(model, ModelSettings) else model.settings
         self.shot_settings, self.team, self.report = shot_settings or ShotSettings(), team or Team(), report
+        self.unloadable = False  # whether loading the model has failed
         self._completed: tuple[Shot, Shot] | None = None
         self._checked: dict[str, str] = {}
 
@@ -100,10 +101,12 @@ class Renderer:
             raise SettingsError("The ranks were given different shots or settings; give each the same command.")
         inputs = Inputs(shot, settings, keeper.files)
         saving = Saving(target, inputs, self.team, self.report)
-        with saving.claimed(partial(self.describe, inputs, settings, target.shape), overwrite):
+        with saving.claimed(partial(self.describe, inputs, settings, target), overwrite):
             if saving.missing:
                 if done := len(target.reel.times) - len(saving.missing):
                     logger.info("Going on with %s: %d of %d frames are done.", out, done, len(target.reel.times))
+                if not settings.prompt and not settings.picture:
+                    logger.warning("There is no --prompt, so the model is free to show anything.")
                 job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
                 saving.write(_frames(job, saving.missing, keeper), choices(job))
             else:
@@ -112,19 +115,21 @@ class Renderer:
 
     def load(self) -> Model:
         if self.model is None:
+            self.unloadable = True
             self.model = models.load_model(self.model_settings)
+            self.unloadable = False
         return self.model
 
     def describe(
         self,
         inputs: Inputs,
         settings: Settings,
-        shape: dict[str, Any],
+        target: Target,
         checked: dict[str, str],
         command: str = "render",
     ) -> Record:
         groups = (settings, self.model_settings, self.shot_settings)
-        record = describe(inputs, groups, shape, checked | self._checked, self.report, command)
+        record = describe(inputs, groups, target.path, target.shape, checked | self._checked, self.report, command)
         self._checked = record.checked
         return record
 

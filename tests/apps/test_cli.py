@@ -126,7 +126,10 @@ def test_ctrl_c_says_how_to_go_on(vcn, monkeypatch):
 
 @pytest.mark.usefixtures("toy")
 def test_progress_as_json(vcn):
-    lines = [json.loads(line) for line in vcn("render shot -o out --method framewise --progress json")[2].splitlines()]
+    lines = [
+        json.loads(line)
+        for line in vcn("render shot -o out --method framewise --prompt brick --progress json")[2].splitlines()
+    ]
     assert {"stage": "Sampling", "done": 2, "total": 2} in lines
 
 

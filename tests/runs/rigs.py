@@ -57,7 +57,7 @@ def save_colours(shot, out, **settings):
     settings = Settings(**settings)
     target, inputs = target_for(out, Reel.of(shot, settings), settings.format), Inputs(shot, settings)
     saving, renderer = Saving(target, inputs, Team()), Renderer(ModelSettings())
-    with saving.claimed(lambda checked: renderer.describe(inputs, settings, target.shape, checked), overwrite=False):
+    with saving.claimed(lambda checked: renderer.describe(inputs, settings, target, checked), overwrite=False):
         saving.write(((t, shot.colour(t)) for t in saving.missing), {})
         return saving.finish()
 

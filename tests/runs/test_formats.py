@@ -4,6 +4,7 @@ import json
 import struct
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 from xml.etree import ElementTree
 
 import av
@@ -123,6 +124,15 @@ def test_prores_has_alpha_odd_size_and_the_first_frames_timecode(tmp_path):
     assert (frames[0].color_primaries, frames[0].color_trc, frames[0].colorspace) == (1, 13, 1)
     expected = torch.cat([shot.colours, ALPHA.expand(26, 1, -1, -1)], 1).permute(0, 2, 3, 1).numpy()
     assert np.abs(np.stack([frame.to_ndarray(format="rgba") for frame in frames]) - 255 * expected).max() < 3
+
+
+@pytest.mark.parametrize("name", ["a:b %d.mp4", "é.mov"])
+@pytest.mark.parametrize("fps", ["0.02", "12.5", "29.97", "1000"])
+def test_any_name_and_frame_rate_can_be_written(tmp_path, monkeypatch, name, fps):
+    monkeypatch.chdir(tmp_path)
+    save_colours(Pictures(ramps(3, 17, 1)), Path(name), fps=fps)
+    with av.open(tmp_path / name) as container:
+        assert [frame.time for frame in container.decode(video=0)] == pytest.approx([t / float(fps) for t in range(3)])
 
 
 def write_source(file, rate=44100, layout="stereo"):

@@ -177,6 +177,7 @@ def test_inputs_are_never_replaced(tmp_path, folder):
     for shot, out, options in [
         (folder, folder / "rgb", {}),
         (folder, folder / "depth", {}),
+        (folder, folder, {}),
         (folder, tmp_path / "link", {}),
         (folder, tmp_path / "out", {"method": "paint", "picture": f"2:{tmp_path}/out/0002.png"}),
         (clip, folder / "../clip.mp4", {"model": ToyModel(control="canny")}),

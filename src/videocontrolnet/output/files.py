@@ -26,7 +26,7 @@ def whole(file: Path, scratch: Path | None = None, durable: bool = True) -> Iter
 
     A durable file is on the disk before it has its name, so that a power cut cannot leave it empty.
     """
-    partial = (scratch or file.parent) / f"{os.urandom(8).hex()}{PARTIAL}"
+    partial = (scratch or file.parent).absolute() / f"{os.urandom(8).hex()}{PARTIAL}"
     with writing(file):
         try:
             yield partial

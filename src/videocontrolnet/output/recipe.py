@@ -26,20 +26,19 @@ def spelled(spec: Field[Any], value: Any) -> Any:
     return [show(item) for item in value] if spec.metadata.get("repeat") else show(value)
 
 
-def recipe(*groups: AnySettings, paths: Callable[[str, str], str] | None = None) -> dict[str, Any]:
+def recipe(*groups: AnySettings, paths: Callable[[str, str], str] = lambda _, path: portable(path)) -> dict[str, Any]:
     """Every field of the settings, by name. `paths` spells a local path, given its field's name and the path."""
     values = {spec.name: getattr(group, spec.name) for group in groups for spec in fields(group)}
-    respell = paths or (lambda _, path: portable(path))
-    return {name: spelled(_FIELDS[name], _with_paths(name, value, _local(respell))) for name, value in values.items()}
+    return {name: spelled(_FIELDS[name], _with_paths(name, value, _local(paths))) for name, value in values.items()}
 
 
-def portable(path: str | Path) -> str:
-    """A path from the working folder or from home, or else its last name alone. It always starts with . or ~."""
+def portable(path: str | Path, beside: Path = Path()) -> str:
+    """A path from the working folder, `beside` or home, or else its last name alone. It starts with . or ~."""
     given, home = Path(path).expanduser(), Path.home()
     whole = Path(os.path.normpath(given.absolute()))
     private = {home.name, os.environ.get("USER"), os.environ.get("USERNAME")}
     ways = [] if given.is_absolute() else [(".", given)]
-    for start, base in ((".", Path.cwd()), ("~", home)):
+    for start, base in ((".", Path.cwd()), (".", beside.absolute()), ("~", home)):
         if base.name and whole.is_relative_to(base):
             ways.append((start, whole.relative_to(base)))
     for start, rest in [*ways, (".", Path(whole.name))]:

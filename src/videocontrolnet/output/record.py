@@ -12,7 +12,7 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.models.presets import PRESETS
 from videocontrolnet.output.files import write_whole
 from videocontrolnet.output.fingerprints import digest, files_digest, reading_digest, stats_digest, weights_digest
-from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, read_record, recipe
+from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, portable, read_record, recipe
 from videocontrolnet.progress import Report
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, flag
 from videocontrolnet.shot import Shot
@@ -94,6 +94,7 @@ class Inputs:
 def describe(
     inputs: Inputs,
     groups: Iterable[AnySettings],
+    out: Path,
     output: dict[str, Any],
     checked: dict[str, str],
     report: Report,
@@ -117,7 +118,7 @@ def describe(
     return Record(
         run=digest([command, decisive, contents, output]),
         command=command,
-        settings=recipe(*groups),
+        settings=recipe(*groups, paths=lambda _, path: portable(path, out.parent)),
         shot={"name": shot.name, "first": shot.numbers[0], "last": shot.numbers[-1], "size": list(shot.size)},
         inputs=contents,
         checked=checked,

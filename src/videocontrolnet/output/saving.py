@@ -4,6 +4,7 @@ Nothing that was there is touched before `write`, and a run that fails before it
 """
 
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -250,7 +251,7 @@ def _protect(inputs: Inputs, target: Target) -> None:
     """Refuse, whatever the user allows, to write over an input or among numbered ones."""
     for file in _among(inputs, [*target.products(), target.record_file, target.plot_file]):
         raise OutputError(f"{file} is an input of this run, and is never replaced; choose another output.")
-    numbered = [*inputs.files["shot"], *inputs.files["keep_mask"]]
-    folders = {file.parent for file in numbered if len(numbered) > 1 and file.suffix.lower() not in CONTAINERS}
-    if _among(folders, [target.path]):
-        raise OutputError(f"{target.path} holds inputs of this run; write the frames to a folder of their own.")
+    for files in (inputs.files["shot"], inputs.files["keep_mask"]):
+        folders = {file.parent.absolute() for file in files if file.suffix.lower() not in CONTAINERS}
+        if folders and _among([*folders, Path(os.path.commonpath(list(folders)))], [target.path]):
+            raise OutputError(f"{target.path} holds inputs of this run; write the frames to a folder of their own.")

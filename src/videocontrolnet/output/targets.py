@@ -50,7 +50,7 @@ class Reel:
         first, last = map(shot.index, settings.frames) if settings.frames else (0, len(shot) - 1)
         own = shot.fps or DEFAULT_FPS
         fps = (settings.fps or own).limit_denominator(60_000)
-        sound = Sound(shot.audio, first / own, (last + 1 - first) / own, fps / own) if shot.audio else None
+        sound = Sound(shot.audio.absolute(), first / own, (last + 1 - first) / own, fps / own) if shot.audio else None
         return cls(shot.numbers, range(first, last + 1), shot.size, fps, "alpha" in shot.passes, sound)
 
     @property
@@ -230,7 +230,7 @@ class VideoFile(Target):
         return None
 
     def _segment(self, t: int) -> Path:
-        return self.work.spool / f"segment-{(t - self.reel.times[0]) // self._length}"
+        return self.work.spool.absolute() / f"segment-{(t - self.reel.times[0]) // self._length}"
 
     def _code(self) -> None:
         reel = self.reel

@@ -105,7 +105,7 @@ def join_segments(
             else:
                 stream = container.add_stream_from_template(coded, opaque=True)
         stream.time_base = 1 / fps
-        if format == "prores" and round(fps) >= 1 and first_number >= 0:
+        if format == "prores" and 1 <= round(fps) <= 255 and first_number >= 0:
             stream.metadata["timecode"] = _timecode(first_number, round(fps))
         audio = sound_packets(container, sound, coding.sound) if sound else ()
         pictures = _packets(segments, stream, fps, coding)

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from videocontrolnet.errors import OutputError
 from videocontrolnet.output.files import PARTIAL, writing
+from videocontrolnet.output.record import Record
 
 
 class Workspace:
@@ -23,7 +24,7 @@ class Workspace:
     def take(self) -> None:
         """As rank 0."""
         names = [path.name for path in self.folder.glob("*")]
-        ours = not names or any(name.startswith("lock-") for name in names)
+        ours = not names or any(name.startswith("lock-") for name in names) or Record.read(self.record_file)
         if self.folder.is_symlink() or self.folder.is_file() or not ours:
             raise OutputError(f"{self.folder} is in the way of the run's working files; rename it, or the output.")
         self._made = [folder for folder in self.folder.parents if not folder.exists()]

@@ -20,6 +20,7 @@ from videocontrolnet.models.schedules import STABLE_DIFFUSION
 
 POOL = 1_000_003  # random numbers that all weights are cut from; prime, so that no two rows line up
 GAIN = 0.6  # about PyTorch's own initial scale, at which activations stay well inside float16
+EMBEDDING_GAIN = 1.9  # a ControlNet's embedding has no norms, and at GAIN the control image would die out in it
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,8 @@ def save_random(network: torch.nn.Module, folder: Path, pool: torch.Tensor) -> N
     for number, (name, empty) in enumerate(network.state_dict().items()):
         count = empty.numel()
         run = pool[number * 101 % len(pool) :][:count] if count < len(pool) // 2 else pool
-        spread = GAIN / (count / len(empty)) ** 0.5 if empty.ndim > 1 else 0.02
+        gain = EMBEDDING_GAIN if name.startswith("controlnet_cond_embedding") else GAIN
+        spread = gain / (count / len(empty)) ** 0.5 if empty.ndim > 1 else 0.02
         run = spread * run + (empty.ndim == 1 and name.endswith("weight"))  # a norm's gain is near one
         weights[name] = run.half().repeat(-(-count // len(run)))[:count].view(empty.shape)
     of_diffusers = hasattr(network, "save_config")

@@ -48,8 +48,7 @@ def read_folder(source: Source) -> Checkpoint:
         raise source.error(f"it is a {index.get('_class_name', 'pipeline of another kind')}, and {LAYOUTS}")
     unet = folder_part(source / "unet")
     scheduler = (source / "scheduler").read_json("scheduler_config.json")
-    if "beta_start" not in scheduler and "trained_betas" not in scheduler:
-        raise source.error(f"it was trained for a {scheduler.get('_class_name')}, and {LAYOUTS}")
+    _check_scheduler(scheduler, source)
     numbers = ("", "_2") if family_of(unet.config) is SDXL else ("",)
     extras = [name for name in ("controlnet", "tiny_vae") if (source / name).has("config.json")]
     extras += ["safety_checker"] if _lists(index, "safety_checker") else []
@@ -63,6 +62,13 @@ def read_folder(source: Source) -> Checkpoint:
         vocabulary=source.read_json("vocabulary.json")["words"] if source.has("vocabulary.json") else None,
         extras={name: source / name for name in extras},
     )
+
+
+def _check_scheduler(config: Config, source: Source) -> None:
+    levels = config.get("beta_schedule") in ("linear", "scaled_linear", "squaredcos_cap_v2")
+    prediction = config.get("prediction_type", "epsilon")
+    if not (levels or config.get("trained_betas")) or prediction not in ("epsilon", "v_prediction", "sample"):
+        raise source.error(f"its scheduler ({config.get('_class_name')}, {prediction}) is not one that DDIM can follow")
 
 
 def _lists(index: Config, name: str) -> bool:

@@ -72,13 +72,14 @@ def _tiled(run: Callable[[Tensor], Tensor], batch: Tensor, side: int, cell_in: i
     total: Tensor | None = None
     cover = batch.new_zeros(height * cell_out, width * cell_out)
     for spans in product(_spans(height, side), _spans(width, side)):
-        tile = run(batch[..., *(slice(start * cell_in, stop * cell_in) for start, stop in spans)])
-        place = tuple(slice(start * cell_out, stop * cell_out) for start, stop in spans)
+        rows, columns = (slice(start * cell_in, stop * cell_in) for start, stop in spans)
+        tile = run(batch[..., rows, columns])
+        rows, columns = (slice(start * cell_out, stop * cell_out) for start, stop in spans)
         down, across = (_fade(length, batch.device) for length in tile.shape[-2:])
         weight = down[:, None] * across
         total = tile.new_zeros(*tile.shape[:2], *cover.shape) if total is None else total
-        total[..., *place] += tile * weight
-        cover[place] += weight
+        total[..., rows, columns] += tile * weight
+        cover[rows, columns] += weight
     assert total is not None
     return total / cover
 

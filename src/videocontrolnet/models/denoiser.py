@@ -58,7 +58,7 @@ class ControlledUNet:
     def __call__(
         self, latents: Tensor, timestep: Tensor, guidance: Tensor, tokens: Tensor, *rest: Tensor, group: int = 0
     ) -> Tensor:
-        """[prompts x B,C,h,w] the raw predictions. `rest` is a hint for each control, then SDXL's pooled text and sizes."""
+        """[prompts x B,C,h,w] raw predictions. `rest` is a hint for each control, then SDXL's added inputs."""
         prompts, batch = len(tokens), len(latents)
         hints, added = rest[: len(self.controls)], rest[len(self.controls) :]
         text: dict[str, Any] = {"encoder_hidden_states": _each(tokens, batch).contiguous()}

@@ -1,7 +1,9 @@
 """CUDA graphs. At a small batch, launching a UNet's thousands of kernels takes longer than running them."""
 
+import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -64,9 +66,21 @@ class Graphs:
             self.recordings.clear()
         pool = next((recording.graph.pool() for recording in self.recordings.values()), None)
         graph = torch.cuda.CUDAGraph()
-        with sdpa_kernel(ATTENTION), torch.cuda.stream(self._stream):
+        with _no_collection(), sdpa_kernel(ATTENTION), torch.cuda.stream(self._stream):
             function(*static)  # the libraries make handles and choose kernels on a first call, which cannot be recorded
             # Other threads may use the device meanwhile, to read and write frames.
             with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
                 output = function(*static)
         return _Recording(graph, static, output)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collecting an abandoned model's graphs in the middle of a recording would spoil it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

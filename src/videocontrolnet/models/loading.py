@@ -18,7 +18,7 @@ from videocontrolnet.models.codecs import Autoencoder
 from videocontrolnet.models.controlnets import ControlNet
 from videocontrolnet.models.denoiser import ControlledUNet
 from videocontrolnet.models.devices import choose_device, choose_dtype, with_full_range
-from videocontrolnet.models.loras import fuse_lora, require_peft
+from videocontrolnet.models.loras import fuse_lora
 from videocontrolnet.models.model import StableDiffusion
 from videocontrolnet.models.presets import DISTILLATIONS, FAMILIES, LCM, MINI_HABITS, PRESETS, SDXL, family_of
 from videocontrolnet.models.safety import SafetyChecker
@@ -85,8 +85,6 @@ def _read(source: Source) -> Checkpoint:
 def _loras(settings: ModelSettings) -> list[tuple[Source, float]]:
     preset = PRESETS.get(settings.model)
     loras = [*([Lora(preset.lora)] if preset and preset.lora else []), *settings.lora]
-    if loras:
-        require_peft()
     return [(locate(lora.source, "--lora"), lora.weight) for lora in loras]
 
 
@@ -185,9 +183,15 @@ def _habits(checkpoint: Checkpoint, names: Sequence[str]) -> tuple[Habits, Confi
     habits = Habits(side=side) if checkpoint.vocabulary is None else MINI_HABITS
     if unet.get("time_cond_proj_dim"):  # guidance is distilled into it, and keeps its usual range
         return replace(habits, steps=LCM.steps), scheduler | dict(LCM.scheduler)
+    model, *loras = (Path(name).name.lower() for name in names)
     for way in DISTILLATIONS:
-        named = any(re.search(way.pattern, Path(name).name.lower()) for name in names)
+        named = [
+            *filter(re.compile(way.model_names).search, [model]),
+            *filter(re.compile(way.lora_names).search, loras),
+        ]
         if named or (way is LCM and scheduler.get("_class_name") == LCM.scheduler["_class_name"]):
-            logger.info("Sampling as %s: by default %d steps at guidance %g.", way.name, way.steps, way.guidance)
-            return replace(habits, steps=way.steps, guidance=way.guidance), scheduler | dict(way.scheduler)
+            stated = re.search(r"(?<!\d)([1-8])[-_]?step", " ".join(named))
+            steps = int(stated[1]) if stated else way.steps
+            logger.info("Sampling as %s: by default %d steps at guidance %g.", way.name, steps, way.guidance)
+            return replace(habits, steps=steps, guidance=way.guidance), scheduler | dict(way.scheduler)
     return habits, scheduler

@@ -41,7 +41,7 @@ class StableDiffusion:
         self.device, self.dtype = self.networks.device, self.networks.dtype
         self.codec: Codec = self.autoencoders[0]
         self.fast_codec: Codec = self.autoencoders[-1]
-        self._savings = [self._work_in_small_parts, *([] if self.device.type == "cpu" else [self._stream_weights])]
+        self._offloads = 0
         controlnets = list(dict.fromkeys(network for _, network in self.networks.controls))
         coders = [autoencoder.network for autoencoder in self.autoencoders]
         self._convolutional = [self.networks.unet, *controlnets, *coders]
@@ -75,9 +75,11 @@ class StableDiffusion:
             )
 
     def offload(self) -> bool:
-        if not self._savings:
+        savings = [self._work_in_small_parts, *([] if self.device.type == "cpu" else [self._stream_weights])]
+        if self._offloads == len(savings):
             return False
-        self._savings.pop(0)()
+        savings[self._offloads]()
+        self._offloads += 1
         return True
 
     @property
@@ -88,9 +90,9 @@ class StableDiffusion:
         try:
             for network in self._all:
                 network.to(self.device)
-            if self.device.type != "mps":
-                for network in self._convolutional:
-                    network.to(memory_format=torch.channels_last)
+            coders = [autoencoder.network for autoencoder in self.autoencoders]  # on a CPU, only these gain by it
+            for network in {"cuda": self._convolutional, "cpu": coders}.get(self.device.type, []):
+                network.to(memory_format=torch.channels_last)
         except RuntimeError as error:
             if "out of memory" not in str(error):
                 raise

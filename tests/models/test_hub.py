@@ -1,0 +1,141 @@
+"""Hub ids, against a stand-in for the hub on the loopback interface."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import original_layout
+import pytest
+import torch
+from huggingface_hub import constants
+from safetensors.torch import save_file
+from small_models import assert_differs, assert_same, ours
+
+from videocontrolnet import ModelError
+from videocontrolnet.models.presets import SD15, SDXL
+
+COMMIT = "1" * 40
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.answer()
+
+    def do_GET(self):
+        self.wfile.write(self.answer())
+
+    def answer(self):
+        path = self.path.partition("?")[0]
+        body, status = b"{}", 404
+        if (
+            path.startswith("/api/models/")
+            and (folder := self.server.root / path.removeprefix("/api/models/")).is_dir()
+        ):
+            files = [{"rfilename": str(file.relative_to(folder))} for file in folder.rglob("*") if file.is_file()]
+            body, status = json.dumps({"id": folder.name, "sha": COMMIT, "siblings": files}).encode(), 200
+        elif (file := self.server.root / path[1:].replace("/resolve/main/", "/")).is_file():
+            body, status = file.read_bytes(), 200
+            self.server.fetched.add(str(file.relative_to(self.server.root)))
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        return body
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(no_hub, monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.root, server.fetched = tmp_path / "hub", set()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def publish(hub, folder, family):
+    """A small model under its family's real ids, among the other files that such repositories hold."""
+    base = shutil.copytree(folder, hub.root / family.base)
+    for part, repository in {"controlnet": family.controlnets["depth"], "tiny_vae": family.tiny_vae}.items():
+        (hub.root / repository).parent.mkdir(exist_ok=True)
+        (base / part).rename(hub.root / repository)
+    for weights in list(hub.root.rglob("*.safetensors")):
+        shutil.copy(weights, weights.with_suffix(".fp16.safetensors"))
+        weights.with_suffix(".bin").write_text("unwanted")
+    for name in ("whole.ckpt", "pipeline.py", "unet/diffusion_pytorch_model.non_ema.safetensors"):
+        (base / name).write_text("unwanted")
+
+
+def weights_fetched(hub):
+    return sorted(name for name in hub.fetched if not name.endswith(".json"))
+
+
+def test_a_preset_downloads_what_it_needs_and_then_loads_offline(family, hub, folders, pictures, load):
+    publish(hub, folders[family], {"sd15": SD15, "sdxl": SDXL}[family])
+    model = load(family)
+    assert_same(ours(model), pictures[family])
+    assert model.fast_codec is not model.codec
+    assert len(weights_fetched(hub)) == {"sd15": 5, "sdxl": 6}[family]
+    assert all(name.endswith("model.safetensors") for name in weights_fetched(hub))
+
+    hub.fetched.clear()
+    load(family, dtype="bfloat16")
+    assert not hub.fetched
+    hub.shutdown()
+    hub.server_close()
+    model = load(family)
+    assert_same(ours(model), pictures[family])
+    assert model.fast_codec is not model.codec
+
+
+def test_half_precision_downloads_the_half_size_files(hub, folders, load):
+    publish(hub, folders["sd15"], SD15)
+    load(SD15.base, dtype="float16")
+    assert [name.endswith(".fp16.safetensors") for name in weights_fetched(hub)] == [True] * 5
+
+
+def test_a_fast_preset_is_the_base_with_its_lcm_lora(family, hub, folders, pictures, load):
+    known = {"sd15": SD15, "sdxl": SDXL}[family]
+    publish(hub, folders[family], known)
+    (hub.root / known.lcm_lora).mkdir(parents=True)
+    layer = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn1_to_v"
+    lora = {"lora_down.weight": torch.ones(1, 64), "lora_up.weight": torch.ones(64, 1), "alpha": torch.tensor(1.0)}
+    save_file(
+        original_layout.renamed(lora, [], f"{layer}."), hub.root / known.lcm_lora / "pytorch_lora_weights.safetensors"
+    )
+    model = load(f"{family}-fast")
+    assert (model.habits.steps, model.habits.guidance) == (4, 1)
+    assert all(step.fresh_noise for step in model.schedule(4))
+    assert_differs(ours(model), pictures[family])
+
+
+def test_a_file_in_a_repository_takes_the_rest_from_its_family(hub, folders, pictures, load):
+    publish(hub, folders["sd15"], SD15)
+    (hub.root / "someone/looks/v2").mkdir(parents=True)
+    save_file(original_layout.checkpoint(folders["sd15"]), hub.root / "someone/looks/v2/photo.safetensors")
+    assert_same(ours(load("someone/looks/v2/photo.safetensors")), pictures["sd15"])
+    assert not any(name.startswith(SD15.base) for name in weights_fetched(hub))
+
+
+def test_a_wrong_controlnet_is_refused_before_any_weights_are_downloaded(hub, folders, load):
+    publish(hub, folders["sd15"], SD15)
+    with pytest.raises(ModelError, match="ControlNet for SDXL"):
+        load("sd15", controlnet=str(folders["sdxl"] / "controlnet"))
+    assert not weights_fetched(hub)
+
+
+def test_an_unknown_id_is_refused(hub, load):
+    with pytest.raises(ModelError, match=r"someone/nothing.*404.*--model mini"):
+        load("someone/nothing")

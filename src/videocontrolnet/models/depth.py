@@ -1,6 +1,7 @@
 """Depth Anything V2: a picture's relative inverse depth."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ def load_depth_estimator(name: str, device: torch.device | str | None = None) ->
     return estimate
 
 
-def _load(name: str) -> torch.nn.Module:
+def _load(name: str) -> Any:
     try:
         source = locate(name, "--depth-model")
         if source.read_json("config.json").get("model_type") != "depth_anything":

@@ -14,8 +14,9 @@ KNOWN_FOCAL = 0.05  # the relative error below which a fitted focal length is be
 POINTS = 3000  # that are looked at, of which a few hundred are fitted
 MIN_POINTS = 12
 PER_DIRECTION = 20  # points, so that a wide floor does not outvote the few walls that fix the focal length
-CORRELATED = 4.0  # errors of neighbouring pixels are not independent, so a fit is this much less sure than it seems
-SKY_TOLERANCE = 0.15  # pixels
+CORRELATED = 3.0  # errors of neighbouring pixels are not independent, so a fit is this much less sure than it seems
+SCENERY_BENEFIT = 8  # of the doubt, for a motion that spans the picture
+SKY_TOLERANCE = 1e-3  # of the width
 
 
 class Facing(NamedTuple):
@@ -35,7 +36,7 @@ class Travel(NamedTuple):
     parallax: Array  # [3] what an inverse depth of 1 adds to its result
     focal: float
     focal_error: float  # as a fraction
-    surrounds: bool  # whether what moves so reaches the picture's edge, as scenery does and a lone object does not
+    surrounds: bool  # whether what moves so spans the picture, as scenery does and a lone object does not
 
 
 def view_from_positions(position: Array, depth: Array) -> View | None:
@@ -94,11 +95,13 @@ def _face(points: "_Flat", size: tuple[int, int], focal: float, orthographic: bo
         return (_rotations(p[:, :3]) @ turns[best] @ given - derived(p[:, 3:])) / noise
 
     priors = np.array([1, 1, 1, freedom, 0.01 * freedom * size[0], 0.01 * freedom * size[0]])
-    p, errors, _ = _robust_fit(residuals, np.r_[0, 0, 0, lenses[best]], priors, floor=0.3)
+    p, information, _ = _robust_fit(residuals, np.r_[0, 0, 0, lenses[best]], priors, floor=0.05)
+    # Errors of the lens are much the same in neighbouring frames, so they hardly move the sky between them.
+    focal_error, turn_error = _errors(information)[3], _errors(information[:3, :3]).max()
     to_camera, found, f = _rotations(p[None, :3])[0] @ turns[best], derived(p[None, 3:])[0], focal * np.exp(p[3])
     lens = None if orthographic else intrinsics_for(size, f, (p[4], p[5]))
-    view = View(lens, to_camera.T, None, float(f * errors[:3].max() + errors[3] * size[0] / 2))
-    return Facing(view, float(np.median(np.linalg.norm(to_camera @ given - found, axis=0))), errors[3], given, found)
+    view = View(lens, to_camera.T, None, float(f * turn_error + focal_error * size[0] / 8))
+    return Facing(view, float(np.median(np.linalg.norm(to_camera @ given - found, axis=0))), focal_error, given, found)
 
 
 class _Flat(NamedTuple):
@@ -152,12 +155,12 @@ def fit_travel(flow: Array, depth: Array, focal: float) -> Travel | None:
         return f * np.exp(p[:, 6, None, None]) * seen[:, :2] / np.maximum(seen[:, 2:], 1e-3) + centre - points - moved
 
     priors = np.array([0.05, 0.05, 0.05, 10, 10, 10, 0.01, 0.5, 0.02 * width, 0.02 * width])
-    p, errors, weights = _robust_fit(residuals, _consensus(residuals, priors, random), priors, floor=0.01)
+    p, information, weights = _robust_fit(residuals, _consensus(residuals, priors, random), priors, floor=0.01)
     f = focal * np.exp(p[7])
     before, after = (intrinsics_for((width, height), f * zoom, (p[8], p[9])) for zoom in (1, np.exp(p[6])))
-    rim = (np.abs(points[:, weights > 0.3]) > 0.45 * np.array([[width], [height]])).any(0)
+    spread = np.ptp(points[0, weights >= min(0.3, weights.max())]) / width
     sky = after @ _rotations(p[None, :3])[0] @ np.linalg.inv(before)
-    return Travel(sky, after @ p[3:6] / usual, f, errors[7], bool(rim.sum() >= 4))
+    return Travel(sky, after @ p[3:6] / usual, f, _errors(information)[7], bool(spread > 0.8))
 
 
 def choose_sky(travel: Travel | None, turned: Array | None, error: float, size: tuple[int, int]) -> Array:
@@ -166,14 +169,15 @@ def choose_sky(travel: Travel | None, turned: Array | None, error: float, size: 
     The flow's is precise but may be a large actor's; the one that the camera `turned` by is the camera's, but only to
     within `error` pixels.
     """
-    offers = [travel.sky, np.eye(3)] if travel and travel.surrounds else [np.eye(3), *([travel.sky] if travel else [])]
-    if turned is None:
-        return offers[0]
+    offers = [(np.eye(3), 1), *([(travel.sky, 1)] if travel else [])]
+    if travel and travel.surrounds:
+        offers.insert(0, (travel.sky, SCENERY_BENEFIT))
     x, y = np.array([[0.1, 0.9, 0.1, 0.9], [0.1, 0.1, 0.9, 0.9]]) * np.array(size)[:, None]
-    for offer in offers:
-        if np.abs(homography_flow(offer, x, y) - homography_flow(turned, x, y)).max() < error + SKY_TOLERANCE:
+    for offer, benefit in offers:
+        miss = 0 if turned is None else np.abs(homography_flow(offer, x, y) - homography_flow(turned, x, y)).max()
+        if miss < benefit * (error + SKY_TOLERANCE * size[0]):
             return offer
-    return turned
+    return np.eye(3) if turned is None else turned
 
 
 def _lattice(shape: tuple[int, ...], margin: int) -> tuple[Array, Array]:
@@ -233,7 +237,7 @@ def _robust_fit(
 ) -> tuple[Array, Array, Array]:
     """Reweighted Gauss-Newton from [B,P] to [B,D,N], with each parameter held near 0 by its prior deviation.
 
-    Gives the parameters, how far each may be off, and each point's weight. `floor` is the least noise of a residual.
+    Gives the parameters, their inverse covariance, and each point's weight. `floor` is the least noise of a residual.
     """
     for _ in range(15):
         values, slopes = _linearised(residuals, p, priors)
@@ -242,9 +246,15 @@ def _robust_fit(
         variance = max(np.partition(misses, rank)[rank], floor**2)
         weights = 1 / (1 + misses / (9 * variance)) ** 2
         rows = (slopes * (weights / variance)).reshape(len(p), -1)
-        covariance = np.linalg.inv(rows @ slopes.reshape(len(p), -1).T + np.eye(len(p)))
+        information = rows @ slopes.reshape(len(p), -1).T + np.eye(len(p))
+        covariance = np.linalg.inv(information)
         step = covariance @ (rows @ values.ravel() + p / priors)
         p = p - step * priors / max(1, np.abs(step).max())
         if (np.square(step) < 0.1 * np.diag(covariance)).all():
             break
-    return p, CORRELATED * np.sqrt(np.abs(np.diag(covariance))) * priors, weights
+    return p, information / np.outer(priors, priors), weights
+
+
+def _errors(information: Array) -> Array:
+    """How far each parameter may be off."""
+    return CORRELATED * np.sqrt(np.abs(np.diag(np.linalg.inv(information))))

@@ -16,7 +16,7 @@ AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y])  #
 @lru_cache(8)
 def axes(height: int, width: int, stride: int = 1) -> tuple[Array, Array]:
     """The x [1,W] and y [H,1] of every stride-th pixel."""
-    return np.arange(0, width, stride, np.float32)[None], np.arange(0, height, stride, np.float32)[:, None]
+    return np.arange(0, width, stride, dtype=np.float32)[None], np.arange(0, height, stride, dtype=np.float32)[:, None]
 
 
 def stride_for(shape: tuple[int, ...], points: int) -> int:

@@ -18,7 +18,9 @@ from videocontrolnet.motion.fields import (
     where,
 )
 from videocontrolnet.motion.geometry import JUMP, homography_flow, outlines
+from videocontrolnet.motion.visibility import SPEED_SHARE, Arrivals
 
+FLAT = 0.003  # the contrast below which a picture has only noise
 SAME_MOTION = 1.0  # pixels between the flows of neighbours on one surface
 
 
@@ -60,6 +62,35 @@ def move_sky(flow: Array, sky: Array, homography: Array) -> None:
         np.copyto(flow[:, band], homography_flow(homography, x, y[band]), where=sky[band])
 
 
+def steady_flat_areas(flow: Array, back: Array, picture: Array, other: Array) -> Array:
+    """An estimated flow, with the motion around it in place of the noise that it has where there is nothing to match.
+
+    `picture` and `other` are grey, [1,H,W].
+    """
+    arrivals = Arrivals(flow)
+    texture = cv2.blur(np.abs(picture[0] - cv2.blur(picture[0], (5, 5))), (9, 9))
+    agreed = arrivals.returns(back, SAME_MOTION)
+    sure = agreed & (texture > FLAT)
+    around = _spread(flow, (sure + 0.02 * agreed).astype(np.float32))
+    change, other_change = (cv2.blur(a.colour_change(picture, other), (7, 7)) for a in (arrivals, Arrivals(around)))
+    share = cv2.blur((~sure & (other_change < change + 2 * FLAT)).astype(np.float32), (7, 7))
+    return flow + share * (around - flow)
+
+
+def _spread(field: Array, weight: Array) -> Array:
+    """A field [C,H,W] where it has weight, and ever wider averages of that where it has none."""
+    height, width = weight.shape
+    if max(height, width) < 3:
+        return field
+    half = ((width + 1) // 2, (height + 1) // 2)
+    total = cv2.pyrDown(weight, dstsize=half)
+    coarse = np.stack([cv2.pyrDown(plane * weight, dstsize=half) for plane in field]) / np.maximum(total, 1e-9)
+    wider = np.stack(
+        [cv2.pyrUp(plane, dstsize=(width, height)) for plane in _spread(coarse, np.minimum(1.5 * total, 1))]
+    )
+    return wider + weight * (field - wider)
+
+
 def invert(flow: Array, rank: Array) -> tuple[Array, Array]:
     """The flow back, on the other frame's grid, and where it is known.
 
@@ -68,7 +99,8 @@ def invert(flow: Array, rank: Array) -> tuple[Array, Array]:
     """
     x, y = targets(flow)
     index = np.flatnonzero(in_picture(x, y, rank.shape) & (rank >= 0))
-    places = flat_index(*(np.rint(axis.ravel()[index]).astype(np.int32) for axis in (x, y)), rank.shape)
+    columns, rows = (np.rint(axis.ravel()[index]).astype(np.int32) for axis in (x, y))
+    places = flat_index(columns, rows, rank.shape)
     # Floats that are not negative sort as their bits do, so one maximum finds both the front and its source.
     keys = np.full(rank.size, -1, np.int64)
     np.maximum.at(keys, places, rank.ravel()[index].view(np.int32).astype(np.int64) << 32 | index)
@@ -78,7 +110,7 @@ def invert(flow: Array, rank: Array) -> tuple[Array, Array]:
     _close_cracks(flow, rank, back, front, known)
     back = fill_holes(back, known)
     finer = -look_up(flow, *targets(back))  # arriving at whole pixels was up to half of one off
-    np.copyto(back, finer, where=cv2.magnitude(*(finer - back)) < SAME_MOTION / 3)
+    np.copyto(back, finer, where=cv2.magnitude(*(finer - back)) < SAME_MOTION / 3 + SPEED_SHARE * cv2.magnitude(*back))
     return back, known
 
 
@@ -90,7 +122,8 @@ def _close_cracks(flow: Array, rank: Array, back: Array, front: Array, known: Ar
     offer = back.reshape(2, -1)[:, neighbour]
     source = flat_index(np.rint(x + offer[0]).astype(int), np.rint(y + offer[1]).astype(int), rank.shape)
     found = -flow.reshape(2, -1)[:, source]
-    fits = (np.hypot(*(found - offer)) < SAME_MOTION) & (rank.ravel()[source] > front.ravel()[index])
+    fits = np.hypot(*(found - offer)) < SAME_MOTION + SPEED_SHARE * np.hypot(*offer)
+    fits &= rank.ravel()[source] > front.ravel()[index]
     fits &= in_picture(x + found[0], y + found[1], rank.shape)
     back.reshape(2, -1)[:, index[fits]] = found[:, fits]
     known.ravel()[index[fits]] = True

@@ -8,7 +8,7 @@ from videocontrolnet.motion.geometry import JUMP
 
 TOLERANCE = 0.5  # pixels by which the way back may miss, for exact flow
 SPEED_SHARE = 0.03  # of the way, added to that
-COVERED = 0.2  # the share of a surface in front that hides a point; below a half, since a missed one leaves a ghost
+HALF_COVERED, BRUSHED = 0.5, 0.15  # shares of the four pixels around a point
 CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.int32)[..., None]
 NEARER = 0.9  # a depth less than this share of another is a different surface, in front
 
@@ -49,20 +49,27 @@ class Arrivals:
         """
         seen = self.returns(back, tolerance)
         if depths is not None:
-            near = cv2.divide(1, self.thin(depths[0]))
-            near_there = self.there(cv2.divide(1, depths[1]), False)
-            nearer = near_there > (1 + JUMP) * near
+            near = 1 / self.thin(depths[0])
+            nearer = self.there(1 / depths[1], False) > (1 + JUMP / 2) * near
             seen &= ~nearer
         index, x, y = where(~seen & self.inside())
         corners, weights = self._corners(self._x.ravel()[index], self._y.ravel()[index])
         own = self._flow.reshape(2, 1, -1)[..., index]
-        home = np.hypot(*(own + back.reshape(2, -1)[:, corners])) < tolerance + SPEED_SHARE * np.hypot(*own)
-        covering = ~home
-        if depths is not None:
-            found = 1 / depths[1].ravel()[corners]
-            same = np.take_along_axis(found, np.where(home, np.abs(found - near[y, x]), np.inf).argmin(0)[None], 0)
-            covering = np.where(home, nearer[y, x] & (NEARER * found > same), found >= same)
-        seen.ravel()[index] = home.any(0) & ((weights * covering).sum(0) < COVERED)
+        gaps = own + back.reshape(2, -1)[:, corners]
+        home = np.hypot(*gaps) < tolerance + SPEED_SHARE * np.hypot(*own)
+        if depths is None:
+            seen.ravel()[index] = (weights * home).sum(0) > 1 - HALF_COVERED
+            return seen
+        found, each = 1 / depths[1].ravel()[corners], np.arange(len(index))
+        same = found[np.where(home, np.abs(found - near[y, x]), np.inf).argmin(0), each]
+        in_front = found > (1 + JUMP) * same
+        cover = (weights * np.where(home, nearer[y, x] & in_front, found >= (1 - JUMP) * same)).sum(0)
+        # A surface that only brushes the point covers it if, followed back, it starts where one stood in front.
+        front = (weights * in_front).argmax(0)
+        start, shares = self._corners(*(gaps[:, front, each] + np.stack([x, y]) * self._stride))
+        came = (shares * (1 / depths[0].ravel()[start] > (1 + JUMP) * near[y, x])).sum(0)
+        brushed = (cover > BRUSHED) & ((came > BRUSHED) | ~in_front[front, each])
+        seen.ravel()[index] = home.any(0) & (cover < HALF_COVERED) & ~brushed
         return seen
 
     def unhidden(self, depth: Array, other: Array, approach: float = 0.5) -> Array:

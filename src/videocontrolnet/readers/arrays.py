@@ -136,7 +136,7 @@ def _raw(file: Path) -> Iterator[tuple[IO[bytes], _Layout]]:
             yield stream, layout
     except (OSError, ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise damaged(file, getattr(error, "strerror", None) or error) from error
-    except (struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+    except (struct.error, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise damaged(file, "it is truncated or damaged") from error
 
 

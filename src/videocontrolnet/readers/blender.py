@@ -1,6 +1,7 @@
 """Blender's render passes, from multilayer EXR files or File Output nodes, Cycles or EEVEE, 3.4 to 5.0."""
 
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.motion.calibration import choose_sky, fit_travel
 from videocontrolnet.motion.fields import Array, stride_for
 from videocontrolnet.motion.geometry import View, parallax_flow, sky_homography
-from videocontrolnet.motion.repair import invert, mend_outlines, move_sky, outline_donors
+from videocontrolnet.motion.repair import Donors, invert, mend_outlines, move_sky, outline_donors
 from videocontrolnet.motion.visibility import Arrivals
 from videocontrolnet.readers import exr
 from videocontrolnet.readers.arrays import check_same_size, measure
@@ -20,10 +21,9 @@ from videocontrolnet.readers.camera_file import read_camera_file
 from videocontrolnet.readers.cameras import Lens, to_camera_axes
 from videocontrolnet.readers.pictures import from_linear, read_planes
 from videocontrolnet.readers.sequences import check_matching, check_numbering, even_step
-from videocontrolnet.readers.source import SKY_DEPTH, Source, check_nan, clean_depth, size_jumps
+from videocontrolnet.readers.source import SKY_DEPTH, STILL, Source, check_nan, clean_depth, size_jumps
 from videocontrolnet.settings import ShotSettings
 
-STILL = 1e-3  # pixels; Blender writes up to 3e-5 for no motion
 POINTS = 20_000  # of a frame, that are looked at to judge its vectors
 LEAST_CLIP_END = 99  # Blender's cameras start with 100 or 1000
 ROLES = {"depth": "depth", "normal": "normal", "colour": "colour", "index": "object_index"}
@@ -57,7 +57,7 @@ class BlenderSource(Source):
         self._frame = Cache(self._decode, keep)
         self._depth = Cache(self._read_depth, keep)
         self._planes = Cache(self._read_planes, 2)
-        self._donors = Cache(lambda t: outline_donors(self.depth(t)), keep)
+        self._donors = Cache(self._find_donors, keep)
         self._pair, self._sky = Cache(self._judge, None), Cache(self._fit_sky, None)
         self._lens = Lens(self, self._cameras.views, settings.focal, self._given)
         if self._transparent():
@@ -105,7 +105,7 @@ class BlenderSource(Source):
         return False
 
     def likely_cuts(self) -> list[int]:
-        return sorted(size_jumps(self._anchor.sequence.files.values()), key=lambda t: not self._switches[t])
+        return sorted(size_jumps(self._bands), key=lambda t: not self._switches[t])
 
     def _check_files(self) -> None:
         """Every header: the numbering, the sizes, the channels, and which camera took the frame."""
@@ -113,18 +113,19 @@ class BlenderSource(Source):
         self._check_step(self.numbers)
         check_numbering(anchor.files)
         self.size, self.files = measure(anchor.first), self._cameras.files
-        stamps = []
+        headers = []
         for sequence in dict.fromkeys(each.sequence for each in self._passes.values()):
             check_matching(sequence.pattern.name, sequence.files, self.numbers, self.numbers)
             channels = {name for each in self._passes.values() if each.sequence is sequence for name in each.channels}
             for file in sequence.files.values():
-                header = exr.read_header(file, channels) if channels else exr.Header(measure(file), (), {})
-                check_same_size(file, header.size, anchor.first, self.size)
-                stamps += [header.stamps] if sequence is anchor else []
+                header = exr.read_header(file, channels) if channels else None
+                check_same_size(file, header.size if header else measure(file), anchor.first, self.size)
+                headers += [header] if header and sequence is anchor else []
             self.files += tuple(sequence.files.values())
+        stamps, self._bands = [header.stamps for header in headers], [header.bands for header in headers]
         self._check_step(tuple(int(stamp["Frame"]) for stamp in stamps if stamp.get("Frame", "").isdecimal()))
         names = [stamp.get("Camera") for stamp in stamps]
-        self._switches = [None not in pair and pair[0] != pair[1] for pair in zip(names, names[1:], strict=False)]
+        self._switches = [None not in pair and pair[0] != pair[1] for pair in pairwise(names)]
         self._cycles = any(key.startswith("cycles.") for key in stamps[0])
 
     def _check_step(self, numbers: tuple[int, ...]) -> None:
@@ -140,7 +141,7 @@ class BlenderSource(Source):
     def _decode(self, t: int) -> dict[str, list[Array]]:
         """Each role's channels. Colour in files of its own is left until it is asked for."""
         data = {each.sequence for role, each in self._passes.items() if role != "colour"}
-        frame = {}
+        frame: dict[str, list[Array]] = {}
         for sequence in data:
             roles = {role: each.channels for role, each in self._passes.items() if each.sequence is sequence}
             values = exr.read_channels(sequence.files[self.numbers[t]], [n for names in roles.values() for n in names])
@@ -162,6 +163,9 @@ class BlenderSource(Source):
             check_nan(known, self._file(t, "vector"), "Render that frame again.")
             flow[:, ~known] = np.nan
         return flow
+
+    def _find_donors(self, t: int) -> Donors:
+        return outline_donors(self.depth(t))
 
     def _read_planes(self, t: int) -> Array:
         colour = self._passes["colour"]
@@ -192,10 +196,10 @@ class BlenderSource(Source):
             return 0.995 * self._cameras.clip_ends[self.numbers[t]]
         plateau = depth >= 0.995 * far
         if "normal" in self._passes:
-            is_sky = np.median(sum(np.abs(axis[plateau]) for axis in self._frame(t)["normal"][:3])) < 0.5
+            is_sky = bool(np.median(sum(np.abs(axis[plateau]) for axis in self._frame(t)["normal"][:3])) < 0.5)
         else:
             apart = not plateau.all() and far > 5 * np.nanquantile(depth[~plateau][::7], 0.95)
-            is_sky = np.count_nonzero(depth == far) > 3 and (far >= LEAST_CLIP_END or apart)
+            is_sky = bool(np.count_nonzero(depth == far) > 3 and (far >= LEAST_CLIP_END or apart))
         return 0.995 * far if is_sky else SKY_DEPTH
 
     @cached_property
@@ -205,7 +209,7 @@ class BlenderSource(Source):
     def _sky_moves(self, flow: Array, sky: Array) -> bool:
         """Whether the renderer gave the sky its motion, as EEVEE does."""
         thin = np.s_[..., :: self._stride, :: self._stride]
-        moving = (np.abs(flow[thin]) > STILL).any(0)[sky[thin]]
+        moving = np.abs(flow[thin]).max(0)[sky[thin]] > STILL
         return not self._cycles and len(moving) > 0 and bool(moving.mean() > 0.95)
 
     def _judge(self, t: int) -> _Pair:

@@ -101,7 +101,10 @@ def find_passes(folder: Path) -> list[Pass]:
 
 def is_render(passes: list[Pass]) -> bool:
     """Whether there is more than pictures."""
-    return any(each.channels and (each.role != "colour" or each.trust == BLENDERS) for each in passes)
+    return any(
+        each.channels and (each.role not in ("colour", "index", "position") or each.trust == BLENDERS)
+        for each in passes
+    )
 
 
 def select(folder: Path, passes: list[Pass], settings: ShotSettings, file: Path | None) -> dict[str, Pass]:

@@ -7,6 +7,8 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from inspect import ismethod
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
@@ -74,11 +76,19 @@ def _discard(file: IO[bytes]) -> None:
         file.close()
 
 
+def weakly(function: Callable[..., V]) -> Callable[..., V]:
+    """A method that does not keep its object alive, so that a shot's memory and files go as soon as it is dropped."""
+    if not ismethod(function):
+        return function
+    plain, owner = function.__func__, weakref.proxy(function.__self__)
+    return partial(plain, owner)
+
+
 class Cache(Generic[V]):
     """`compute`, remembered for the last `keep` frames (all, if None). Threads that want one frame share the work."""
 
     def __init__(self, compute: Callable[[int], V], keep: int | None = 4) -> None:
-        self._compute, self._keep = compute, keep
+        self._compute, self._keep = weakly(compute), keep
         self._entries: OrderedDict[int, tuple[threading.Lock, list[V]]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -99,9 +109,9 @@ def frames_kept(size: tuple[int, int]) -> int:
     return min(max(KEPT_PIXELS // (size[0] * size[1]), 3), 12)
 
 
-def spilled(compute: Callable[[int], Any], count: int = 1, keep: int = 4) -> Cache[Any]:
+def spilled(function: Callable[..., Any], keep: int, count: int = 1, **fixed: int) -> Cache[Any]:
     """A Cache with a Spill behind it, for a function that gives one array, or a tuple of `count`."""
-    spills = [Spill() for _ in range(count)]
+    compute, spills = partial(weakly(function), **fixed), [Spill() for _ in range(count)]
 
     def fetch(t: int) -> Any:
         arrays = [spill.get(t) for spill in spills]

@@ -1,5 +1,6 @@
 """A shot's camera, frame by frame, from the best evidence that its files give."""
 
+import weakref
 from collections.abc import Callable
 from itertools import permutations, product
 from pathlib import Path
@@ -17,7 +18,7 @@ from videocontrolnet.motion.calibration import (
 )
 from videocontrolnet.motion.fields import Array, fill_holes
 from videocontrolnet.motion.geometry import View, intrinsics_for, normals_from_depth, transform, unit
-from videocontrolnet.readers.cache import Cache
+from videocontrolnet.readers.cache import Cache, weakly
 from videocontrolnet.readers.source import Source, samples
 
 MAX_MISFIT = 0.35  # radians between a pass's normals and the depth's; bump maps and smooth shading take up some
@@ -39,22 +40,24 @@ class Lens:
         focal: float | None,
         given: Callable[[int, str], Array | None] = lambda t, role: None,
     ) -> None:
-        self._source, self._stated, self._given = source, stated, given
+        self._source, self._stated, self._given = weakref.proxy(source), stated, weakly(given)
         self.view = Cache(self._view, None)
-        self._told, self._survey = focal, Cache(lambda _: self._look(), None)
+        self._told, self._survey = focal, Cache(self._look, None)
 
     @property
     def focal(self) -> float:
         """The shot's focal length in pixels, or else a usual one."""
         return self._survey(0)[0] or USUAL_FOCAL * max(self._source.size)
 
-    def _look(self) -> tuple[float | None, bool]:
+    def _look(self, first: int) -> tuple[float | None, bool]:
         """The focal length if it can be told, and whether the camera is orthographic."""
         source, usual = self._source, self._told or USUAL_FOCAL * max(self._source.size)
         if "depth" not in source.found:
             return self._told, False
-        if (normal := self._given(0, "normal")) is not None:
-            deep, flat = (fit_facing(normal, source.depth(0), usual, orthographic) for orthographic in (False, True))
+        if (normal := self._given(first, "normal")) is not None:
+            deep, flat = (
+                fit_facing(normal, source.depth(first), usual, orthographic) for orthographic in (False, True)
+            )
             if deep and flat and flat.misfit < deep.misfit / 2 and deep.misfit > 2e-3:
                 return self._told, True
             if deep and deep.view.intrinsics is not None and deep.focal_error < KNOWN_FOCAL:

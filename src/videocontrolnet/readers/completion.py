@@ -51,7 +51,7 @@ def complete(
         raise InputError(f"{shot.name} has no {name.replace('_', ' ')} pass. {REMEDIES.get(name, 'Add it.')}")
     if not missing:
         return shot
-    depth = shot.depth
+    depth: Callable[[int], Tensor] = shot.depth
     if "depth" in missing:
         from videocontrolnet.models.depth import load_depth_estimator
 

@@ -7,6 +7,7 @@ the data set's root or any folder on the way down to the frames.
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +22,15 @@ from videocontrolnet.readers.sequences import damaged, numbered_files, sequences
 from videocontrolnet.readers.source import Source
 
 LEVELS = 7  # from a root with several archives down to a camera's frames
+MAX_FOLDERS = 50_000
 SINTEL_PASSES = ("final", "clean", "albedo")
 SINTEL = re.compile(f"/({'|'.join(SINTEL_PASSES)})/([^/]+)$")
 VKITTI_1 = re.compile(r"/vkitti_1\.3\.1_rgb/(\d{4})/([^/]+)$")
 VKITTI_2 = re.compile(r"/(Scene\d\d)/([^/]+)/frames/rgb/(Camera_\d)$")
 TARTANAIR = re.compile(r"/image_(left|right|[lr]cam_[a-z]+)$")
 LEAVES = re.compile(r"Camera_\d|(image|depth|flow|seg)_(left|right|[lr]cam_\w+)|flow")  # never worth listing
-VKITTI_1_INTRINSICS = np.array([[725, 0, 620.5], [0, 725, 187], [0, 0, 1]])
+VKITTI_SIZE = (1242, 375)
+VKITTI_INTRINSICS = np.array([[725, 0, 620.5], [0, 725, 187], [0, 0, 1]])
 NED = np.array([[0, 0, 1], [1, 0, 0], [0, 1, 0]])  # our camera axes in TartanAir's: x forward, y right, z down
 TARTANAIR_SKY = 5000  # metres; its sky is a dome at about 10,000 or more
 
@@ -42,7 +45,10 @@ class Scene(NamedTuple):
 def find_scenes(path: Path, levels: int = LEVELS) -> list[Scene]:
     """Every data set scene at or under a folder."""
     root = path.resolve()
-    return [scene for folder in _folders(root, levels) if (scene := _scene(root, folder))]
+    folders = list(islice(_folders(root, levels), MAX_FOLDERS + 1))
+    if len(folders) > MAX_FOLDERS:
+        raise InputError(f"{path} holds more than {MAX_FOLDERS:,} folders; give one that is nearer to the shot.")
+    return [scene for folder in folders if (scene := _scene(root, folder))]
 
 
 def _folders(folder: Path, levels: int) -> Iterator[Path]:
@@ -79,8 +85,8 @@ def _files(folder: Path, suffixes: Collection[str]) -> Files:
     return numbered_files(folder, suffixes) if folder.is_dir() and sequences(folder, suffixes) else {}
 
 
-def _inverse_view(intrinsics: Array, to_camera: Array) -> View:
-    return View(intrinsics, to_camera[:3, :3].T, -to_camera[:3, :3].T @ to_camera[:3, 3])
+def _posed(view: View, to_camera: Array) -> View:
+    return view._replace(rotation=to_camera[:3, :3].T, centre=-to_camera[:3, :3].T @ to_camera[:3, 3])
 
 
 def _table(file: Path, columns: int) -> Array:
@@ -142,7 +148,7 @@ def _sintel_camera(file: Path) -> View:
     if len(data) != 172 or not data.startswith(SINTEL_TAG) or not np.isfinite(np.frombuffer(data[4:], "<f8")).all():
         raise damaged(file, "it is not a Sintel camera, or is truncated")
     values = np.frombuffer(data[4:], "<f8")
-    return _inverse_view(values[:9].reshape(3, 3), values[9:].reshape(3, 4))
+    return _posed(View(values[:9].reshape(3, 3)), values[9:].reshape(3, 4))
 
 
 class _VirtualKitti(PassFiles):
@@ -152,14 +158,22 @@ class _VirtualKitti(PassFiles):
         return super().decode_depth(file, values) / 100  # from centimetres
 
 
+def _vkitti_view(frames: Files) -> View:
+    """The documented lens. Frames of another size are taken for resized, but not trusted to place the sky."""
+    size = measure(next(iter(frames.values())))
+    scale = np.diag([size[0] / VKITTI_SIZE[0], size[1] / VKITTI_SIZE[1], 1])
+    return View(scale @ VKITTI_INTRINSICS, error=0 if size == VKITTI_SIZE else np.inf)
+
+
 def _vkitti_1(frames: Path) -> Source:
     root, world, variation = frames.parents[2], frames.parent.name, frames.name
     passes = {"colour": numbered_files(frames, IMAGES)}
     for name in ("depth", "flow"):
         passes[name] = _files(root / f"vkitti_1.3.1_{name}gt" / world / variation, {".png"})
     poses = root / "vkitti_1.3.1_extrinsicsgt" / f"{world}_{variation}.txt"
-    views = dict.fromkeys(passes["colour"], View(VKITTI_1_INTRINSICS))
-    views |= {int(row[0]): _inverse_view(VKITTI_1_INTRINSICS, row[1:].reshape(4, 4)) for row in _table(poses, 17)}
+    usual = _vkitti_view(passes["colour"])
+    views = dict.fromkeys(passes["colour"], usual)
+    views |= {int(row[0]): _posed(usual, row[1:].reshape(4, 4)) for row in _table(poses, 17)}
     source = _VirtualKitti("Virtual KITTI 1.3.1", root, passes, views, None)
     source.name, source.files = f"{world}_{variation}", source.files + (poses,) * poses.is_file()
     return source
@@ -181,13 +195,12 @@ def _vkitti_2(frames: Path) -> Source:
     if not passes["flow"]:
         del passes["flow_backward"]
     texts = find("intrinsic.txt"), find("extrinsic.txt")
-    lenses = dict.fromkeys(passes["colour"], VKITTI_1_INTRINSICS)
+    views = dict.fromkeys(passes["colour"], _vkitti_view(passes["colour"]))
     for number, seen_by, fx, fy, cx, cy in _table(texts[0], 6):
-        lenses |= {int(number): np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])} if seen_by == camera else {}
-    views = {number: View(lens) for number, lens in lenses.items()}
+        views |= {int(number): View(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))} if seen_by == camera else {}
     for row in _table(texts[1], 18):
-        if row[1] == camera and row[0] in lenses:
-            views[int(row[0])] = _inverse_view(lenses[int(row[0])], row[2:].reshape(4, 4))
+        if row[1] == camera and row[0] in views:
+            views[int(row[0])] = _posed(views[int(row[0])], row[2:].reshape(4, 4))
     source = _VirtualKitti("Virtual KITTI 2", own, passes, views, None)
     source.name, source.files = "_".join(scene.parts), source.files + tuple(text for text in texts if text.is_file())
     return source

@@ -1,24 +1,24 @@
 """The Shot over any layout's Source: it derives the motion, visibility and cuts that the files do not hold."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from videocontrolnet.motion.fields import Array, fill_holes, rescale, size_within, stride_for
+from videocontrolnet.motion.fields import Array, fill_holes, rescale, rescale_flow, size_within, stride_for
 from videocontrolnet.motion.repair import invert
 from videocontrolnet.motion.visibility import NEARER, TOLERANCE, Arrivals
 from videocontrolnet.readers.cache import Cache, frames_kept, spilled
-from videocontrolnet.readers.estimators import WORKING_PIXELS, Estimator, dis_flow, flow_estimator
+from videocontrolnet.readers.estimators import WORKING_PIXELS, Estimator, dis_flow, estimate_both_ways, flow_estimator
 from videocontrolnet.readers.source import FLOW, Source
 from videocontrolnet.settings import ShotSettings
 from videocontrolnet.shot import Camera, Motion, Shot
 
 PASSES = frozenset({"depth", "normal", "colour", "alpha", "object_index"})
-COLOUR_CHANGE = 0.1  # along the flow, past which a pixel is hidden if nothing better can tell
-GROSS_COLOUR_CHANGE = 0.2
+COLOUR_CHANGE = 0.08  # along the flow, past which a pixel is hidden if nothing better can tell
+GROSS_COLOUR_CHANGE, NO_COLOUR_CHANGE = 0.2, 0.01
 CUT_POINTS = 5000
 THUMBNAIL_PIXELS = 160 * 90
 # A cut keeps almost nothing of the picture, or much less of it than the frames around it do.
@@ -33,10 +33,11 @@ class DerivedShot(Shot):
         self.passes = PASSES & set(source.found)
         self.exact = "flow" in source.found or len(self) == 1
         keep = frames_kept(self.size)
-        self._depth = spilled(source.depth, keep=keep)
-        self._flow = {step: spilled(partial(self._read_flow, step=step), 2, keep) for step in FLOW}
-        self._visible = {step: spilled(partial(self._see, step=step), keep=keep) for step in FLOW}
-        self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(self.size, THUMBNAIL_PIXELS)))
+        self._depth = spilled(source.depth, keep)
+        self._flow = {step: spilled(self._read_flow, keep, 2, step=step) for step in FLOW}
+        self._visible = {step: spilled(self._see, keep, step=step) for step in FLOW}
+        self._estimated = Cache(self._estimate_pair, keep)
+        self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(source.size, THUMBNAIL_PIXELS)))
         self._kept = Cache(self._share_kept if self.exact else self._share_matched, None)
 
     def forward(self, t: int) -> Motion:
@@ -109,10 +110,13 @@ class DerivedShot(Shot):
         if not self.exact:
             _ = self._estimate
 
+    def _estimate_pair(self, t: int) -> tuple[Array, Array]:
+        return estimate_both_ways(self._estimate, self.source.planes(t)[:3], self.source.planes(t + 1)[:3])
+
     def _read_flow(self, t: int, step: int) -> tuple[Array, Array]:
         """Flow with no holes, and where it is known."""
         if not self.exact:
-            flow = self._estimate(self.colour(t), self.colour(t + step)).numpy()
+            flow = rescale_flow(self._estimated(min(t, t + step))[step < 0], self.size)
         elif FLOW[step] in self.source.found:
             flow = self.source.flow(t, step)
         else:
@@ -138,20 +142,20 @@ class DerivedShot(Shot):
         arrivals = Arrivals(flow, stride)
         visible = arrivals.inside() & arrivals.thin(known)
         hidden = self.source.hidden(min(t, t + step))
-        if hidden is not None:  # the mask is the earlier frame's, so it settles forward and only narrows backward
-            if step == 1:
-                return visible & ~arrivals.thin(hidden)
-            visible &= ~arrivals.there(hidden)
+        if hidden is not None and step == 1:
+            return visible & ~arrivals.thin(hidden)
         back, both_ways = self._flow[-step](t + step)[0], "flow_backward" in self.source.found
         depths = (self._depth(t), self._depth(t + step)) if "depth" in self.passes else None
         tolerance = TOLERANCE if self.exact else self.size[0] / size_within(self.size, WORKING_PIXELS)[0]
-        visible &= arrivals.seen(back, depths, tolerance)
-        if depths:
-            visible &= arrivals.unhidden(*depths, 0.5 if both_ways else _approach(flow, *depths))
-        elif "colour" in self.passes and hidden is None and not both_ways:
+        seen = arrivals.seen(back, depths, tolerance)
+        if "colour" in self.passes and not (self.exact and (depths or both_ways or hidden is not None)):
             change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
-            visible &= change < (COLOUR_CHANGE if self.exact else GROSS_COLOUR_CHANGE)
-        return visible
+            seen &= change < COLOUR_CHANGE
+            if not self.exact:  # on a flat area the two estimates may differ though nothing is hidden
+                seen |= cv2.blur(change, (max(1, round(9 * tolerance / stride)),) * 2) < NO_COLOUR_CHANGE
+        if depths:
+            seen &= arrivals.unhidden(*depths, 0.5 if both_ways else _approach(flow, *depths))
+        return visible & seen
 
     def _share_kept(self, t: int) -> float:
         """How much of frame t's surface the flow finds again in the next frame."""
@@ -195,7 +199,7 @@ def _approach(flow: Array, depth: Array, other: Array) -> float:
 
 
 class _Thinned(Shot):
-    """Looks at fewer pixels, but looks them up in the whole neighbouring frame, so it sees what the shot itself does."""
+    """Looks at fewer pixels, but looks them up in the whole neighbouring frame, so it sees what the shot does."""
 
     def __init__(self, shot: DerivedShot, stride: int) -> None:
         self._shot, self._stride = shot, stride

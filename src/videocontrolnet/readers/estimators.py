@@ -11,6 +11,7 @@ from torch import Tensor
 
 from videocontrolnet.errors import ModelError, SettingsError
 from videocontrolnet.motion.fields import Array, rescale, rescale_flow, size_within
+from videocontrolnet.motion.repair import steady_flat_areas
 
 Estimator = Callable[[Tensor, Tensor], Tensor]
 
@@ -32,10 +33,19 @@ def flow_estimator(name: str, quick: bool = False) -> Estimator:
     return estimate
 
 
+def estimate_both_ways(estimator: Estimator, first: Array, second: Array) -> tuple[Array, Array]:
+    """The flows forward and backward between pictures [3,H,W], at the working size, fit for carrying a picture."""
+    size = size_within((first.shape[2], first.shape[1]), WORKING_PIXELS)
+    pair = [rescale(picture, size) for picture in (first, second)]
+    forward, backward = (estimator(torch.from_numpy(a), torch.from_numpy(b)).numpy() for a, b in (pair, pair[::-1]))
+    a, b = (picture.mean(0, keepdims=True) for picture in pair)
+    return steady_flat_areas(forward, backward, a, b), steady_flat_areas(backward, forward, b, a)
+
+
 def dis_flow(first: Array, second: Array, quick: bool = False) -> Array:
-    """OpenCV's dense inverse search, which needs no weights. `quick` matches large pictures at a smaller size."""
+    """OpenCV's dense inverse search, which needs no weights. `quick` matches large pictures at half their size."""
     size = (first.shape[2], first.shape[1])
-    width, height = (max(side, DIS_MIN_SIDE) for side in (size_within(size, WORKING_PIXELS) if quick else size))
+    width, height = (max(side, DIS_MIN_SIDE) for side in size)
     greys = (cv2.cvtColor(cv2.merge(list(picture[:3])), cv2.COLOR_RGB2GRAY) for picture in (first, second))
     pair = [cv2.convertScaleAbs(rescale(grey, (width, height)), alpha=255) for grey in greys]
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)  # not shared: it keeps state

@@ -1,6 +1,5 @@
 """A shot as the methods will see it: drawn on one sheet, or written as arrays."""
 
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from PIL import Image, ImageDraw, PngImagePlugin
 from videocontrolnet.controls import control_image, inverse_depth_range
 from videocontrolnet.errors import OutputError
 from videocontrolnet.motion.fields import Array, rescale, size_within
+from videocontrolnet.output.files import whole, writing
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.readers.completion import complete
 from videocontrolnet.shot import Shot
@@ -46,16 +46,10 @@ def _is_ours(file: Path) -> bool:
 
 @contextmanager
 def _replacing(file: Path) -> Iterator[Path]:
-    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
-    try:
+    with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            partial.replace(file)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(f"Cannot write {file}: {error.strerror}. Choose another place.") from error
+    with whole(file, durable=False) as partial:
+        yield partial
 
 
 def write_arrays(shot: Shot, file: Path, report: Report = ignore) -> None:
@@ -72,12 +66,12 @@ def write_arrays(shot: Shot, file: Path, report: Report = ignore) -> None:
         del arrays["depth"]
     with _replacing(file) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.comment = MARK.encode()
-        for name, (whole, kind, read) in arrays.items():
+        for name, (extent, kind, read) in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array_header_1_0(member, {"descr": kind, "fortran_order": False, "shape": whole})
-                for t in range(whole[0]):
+                np.lib.format.write_array_header_1_0(member, {"descr": kind, "fortran_order": False, "shape": extent})
+                for t in range(extent[0]):
                     member.write(np.asarray(read(t), kind).tobytes())
-                    report(Progress(f"Exporting {name}", t + 1, whole[0]))
+                    report(Progress(f"Exporting {name}", t + 1, extent[0]))
 
 
 def write_sheet(shot: Shot, frames: Sequence[int], file: Path) -> None:
@@ -106,7 +100,7 @@ def _tiles(shot: Shot, t: int, size: tuple[int, int]) -> dict[str, Array]:
             tiles[f"{kind} control"] = control_image(shot, t, kind, min(size, shot.size), span).numpy()
     if t + 1 < len(shot):
         flow, visible = (field.numpy() for field in shot.forward(t))
-        speed, angle = cv2.cartToPolar(*rescale(flow, size), angleInDegrees=True)
+        speed, angle = cv2.cartToPolar(rescale(flow[0], size), rescale(flow[1], size), angleInDegrees=True)
         most = max(float(np.quantile(speed, 0.99)), 0.1)
         wheel = cv2.cvtColor(cv2.merge([angle, (speed / most).clip(0, 1), np.ones_like(speed)]), cv2.COLOR_HSV2RGB)
         tiles[f"flow (red is right, full colour is {most:.1f} px)"] = wheel.transpose(2, 0, 1)

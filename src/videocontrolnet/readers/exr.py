@@ -18,19 +18,21 @@ TILED, DEEP, MULTI_PART = 0x200, 0x800, 0x1000
 MAX_TABLE_BYTES = 1 << 23
 MAX_VALUES = 1 << 31  # in all the channels of a file, which are decoded together
 MAX_THREADS = 8
+BANDS = 24
 
 
 class Header(NamedTuple):
     size: tuple[int, int]
     channels: tuple[str, ...]  # of all parts
     stamps: dict[str, str]  # the attributes that are text
+    bands: Array  # the compressed bytes of each of a few runs of chunks: a rough portrait of the frame
 
 
 def read_header(file: Path, needed: Collection[str] = ()) -> Header:
     """What a file holds, once it is known to be whole, within the limits and with the channels needed."""
     try:
         with file.open("rb") as stream:
-            _check_whole(stream, file.stat().st_size)
+            offsets = _chunk_offsets(stream, file.stat().st_size)
         parts = [dict(part.header) for part in OpenEXR.File(str(file), header_only=True).parts]
         channels = tuple(name for part in parts for name in _names(part, [c.name for c in part["channels"]]))
     except (OSError, RuntimeError, ValueError) as error:
@@ -43,7 +45,8 @@ def read_header(file: Path, needed: Collection[str] = ()) -> Header:
     if absent := set(needed) - set(channels):
         raise InputError(f"{file} lacks {', '.join(sorted(absent))}; render all frames with the same passes.")
     stamps = {key: value for key, value in parts[0].items() if isinstance(value, str)}
-    return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps)
+    bands = np.diff(offsets[np.linspace(0, len(offsets) - 1, BANDS + 1).astype(int)])
+    return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps, bands)
 
 
 def read_channels(file: Path, names: Collection[str] | None = None) -> dict[str, Array]:
@@ -87,8 +90,8 @@ def _displayed(pixels: Array, header: dict[str, Any]) -> Array:
     return whole
 
 
-def _check_whole(stream: IO[bytes], length: int) -> None:
-    """Find the last chunk and see that it ends within the file. The library only notices when it decodes."""
+def _chunk_offsets(stream: IO[bytes], length: int) -> Array:
+    """Where the chunks start and the file ends, if the last chunk is whole. The library sees that only in decoding."""
     if stream.read(4) != MAGIC:
         raise ValueError("it is not an OpenEXR file" if length else "it is empty")
     (flags,) = struct.unpack("<I", stream.read(4))
@@ -109,6 +112,7 @@ def _check_whole(stream: IO[bytes], length: int) -> None:
     stream.seek(min(int(offsets[:count].max()), length) + 4 * bool(flags & MULTI_PART) + (16 if tiled else 4))
     if struct.unpack("<I", stream.read(4))[0] + stream.tell() > length:
         raise ValueError("it is truncated")
+    return np.sort(np.append(offsets[:count], length))
 
 
 def _skip_header(stream: IO[bytes]) -> bool | None:

@@ -61,7 +61,7 @@ def _decode_whole(file: Path, values: Array, encoding: str | None) -> Array:
         )
     if encoding == "tartanair":  # its third value marks occlusion, and the flow there is still true
         return (values[2:0:-1].astype(np.float32) - 32768) / 64
-    flow = values[:2].astype(np.float32)
+    flow: Array = values[:2].astype(np.float32)
     if encoding == "kitti":
         flow = (flow - 32768) / 64
     else:

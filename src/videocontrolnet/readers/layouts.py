@@ -83,7 +83,9 @@ def _shots(folder: Path, settings: ShotSettings, levels: int) -> Iterator[tuple[
     """A folder's own sequences; or else its videos and what its subfolders hold."""
     pictures = sequences(folder, PICTURES)
     runs = [numbered for numbered in pictures if len(numbered.files) > 1]
-    inner = [(folder / name, partial(_of_file, folder / name, settings)) for name in entries(folder)[1] if _video(name)]
+    inner: list[tuple[Path, Opener]] = [
+        (folder / name, partial(_of_file, folder / name, settings)) for name in entries(folder)[1] if _video(name)
+    ]
     for sub in subfolders(folder) if levels and not runs else ():
         if is_plain(sub):
             inner.append((sub, partial(PlainSource, sub, settings)))

@@ -7,7 +7,7 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.motion.calibration import choose_sky, fit_travel
 from videocontrolnet.motion.fields import Array
-from videocontrolnet.motion.geometry import View, rigid_flow, sky_homography
+from videocontrolnet.motion.geometry import View, homography_flow, rigid_flow, sky_homography
 from videocontrolnet.motion.repair import move_sky
 from videocontrolnet.readers.arrays import check_same_size, measure, read_array
 from videocontrolnet.readers.cache import Cache, frames_kept
@@ -15,10 +15,11 @@ from videocontrolnet.readers.cameras import Lens
 from videocontrolnet.readers.flow_files import decode_flow
 from videocontrolnet.readers.pictures import ImageFiles, Pictures
 from videocontrolnet.readers.sequences import check_matching, check_numbering
-from videocontrolnet.readers.source import FLOW, SKY_DEPTH, Source, check_nan, clean_depth, size_jumps
+from videocontrolnet.readers.source import FLOW, SKY_DEPTH, STILL, Source, check_nan, clean_depth, size_jumps
 
 Files = dict[int, Path]
 
+LEAST_SKY_MOTION = 0.05  # pixels; a fit that gives less leaves a still sky as it is
 FRAMES_NEEDED = {"flow": np.s_[:-1], "occlusion": np.s_[:-1], "flow_backward": np.s_[1:]}
 
 
@@ -64,15 +65,12 @@ class PassFiles(Source):
 
     def flow(self, t: int, step: int) -> Array:
         flow = self.read_flow(t, step)
-        if "depth" in self.passes and (sky := np.isinf(self.depth(t))).any():
-            unknown = sky & np.isnan(flow[0])
-            left_out = (
-                unknown
-                if unknown.any()
-                else sky & (np.mean(flow[:, ::3, ::3][:, sky[::3, ::3]] == 0) > 0.9 if sky[::3, ::3].any() else False)
-            )
-            if left_out.any():
-                self._move_sky(t, step, flow, left_out)
+        if "depth" in self.passes and (sky := np.isinf(self.depth(t)))[::3, ::3].any():
+            speed = np.abs(flow[:, ::3, ::3]).max(0)[sky[::3, ::3]]
+            if np.isnan(speed).any():
+                self._move_sky(t, step, flow, sky & np.isnan(flow[0]))
+            elif np.mean(speed < STILL) > 0.9:  # as converted from Cycles, or truly still
+                self._move_sky(t, step, flow, sky)
         return flow
 
     def given_flow(self, t: int) -> Array:
@@ -88,7 +86,8 @@ class PassFiles(Source):
         return self.lens.view(t)
 
     def likely_cuts(self) -> list[int]:
-        return size_jumps(self.passes["colour"].values()) if "colour" in self.passes else super().likely_cuts()
+        sizes = [[files[n].stat().st_size if n in files else 0 for files in self.passes.values()] for n in self.numbers]
+        return size_jumps(sizes)
 
     def decode_depth(self, file: Path, values: Array) -> Array:
         """[H,W] from a file's values. Whole numbers keep their unit, since nothing depends on it."""
@@ -146,7 +145,8 @@ class PassFiles(Source):
         homography = sky_homography(view, other) if view and other and view.error + other.error == 0 else None
         if homography is None:
             homography = choose_sky(fit_travel(flow, self.depth(t), self.lens.focal), None, 0, self.size)
-        if np.isnan(flow[0, sky][0]) or np.abs(homography - np.eye(3)).max() > 0.01:
+        corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(self.size)[:, None]
+        if np.isnan(flow[0, sky][0]) or np.abs(homography_flow(homography, *corners)).max() > LEAST_SKY_MOTION:
             move_sky(flow, sky, homography)
             self.notes["sky"] = "The sky is given the camera's motion, which the flow files leave out."
 

@@ -49,10 +49,13 @@ class ImageFiles(Pictures):
         check_numbering(files, even_step(list(files)))
         self.numbers, self.files = tuple(files), tuple(files.values())
         self.size = common_size(self.files)
-        self._planes = Cache(lambda t: read_planes(self.files[t]), 3)
+        self._planes = Cache(self._read, 3)
 
     def planes(self, t: int) -> Array:
         return self._planes(t)
+
+    def _read(self, t: int) -> Array:
+        return read_planes(self.files[t])
 
 
 def open_pictures(path: str | Path) -> Pictures:

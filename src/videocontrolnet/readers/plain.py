@@ -3,6 +3,7 @@
 Nothing in such files says how they were written, so each is held against the others before it is believed.
 """
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,8 @@ MISREADINGS = {
     "with x pointing left": np.array([[-1, 0], [0, 1]]),
     "with x and y swapped": np.array([[0, 1], [1, 0]]),
 }
+RESCALINGS = {"as fractions of the picture": 1, "in units of half the picture": 0.5}
+SHIFTS = {"if each file were numbered one lower": 1, "if each file were numbered one higher": -1}
 
 
 def pass_folders(folder: Path) -> dict[str, Path]:
@@ -74,9 +77,8 @@ class PlainSource(PassFiles):
     def __init__(self, folder: Path, settings: ShotSettings) -> None:
         named = pass_folders(folder)
         passes = {FOLDERS[name][0]: numbered_files(sub, FOLDERS[name][1]) for name, sub in named.items()}
-        if "flow" not in passes and (
-            "flow_backward" in passes or "occlusion" in passes or ("colour" not in passes and len(passes["depth"]) > 1)
-        ):
+        estimable = "colour" in passes and not passes.keys() & {"flow_backward", "occlusion"}
+        if "flow" not in passes and not estimable and any(len(files) > 1 for files in passes.values()):
             raise InputError(
                 f"{folder} has no flow/ folder. Add one, with each frame's motion to the next; or give only depth/ "
                 "and rgb/ to have motion estimated. From Blender, enable View Layer > Passes > Data > Vector."
@@ -119,16 +121,18 @@ class PlainSource(PassFiles):
             self.sky_depth = 1000 * float(np.median(usual))
 
     def _mismatch(self, t: int, step: int, flow: Array) -> float:
-        """How badly a flow carries frame t's colour, or else its inverse depth, to the neighbouring frame."""
-        known = ~np.isnan(flow[0])
-        arrivals = Arrivals(np.nan_to_num(flow), stride_for(flow.shape, POINTS))
-        if "colour" in self.passes:
-            change = arrivals.colour_change(self.planes(t), self.planes(t + step))
-        else:
-            own, found = 1 / arrivals.thin(self.depth(t)), 1 / arrivals.there(self.depth(t + step))
-            change = np.abs(own - found) > 0.1 * (own + found)
-        counted = arrivals.thin(known) & arrivals.inside()
-        return float(change[counted].mean()) if counted.mean() > 0.02 else 1.0
+        """How badly a flow carries frame t's colour, or else its outlines, to the neighbouring frame."""
+        stride = stride_for(flow.shape, POINTS)
+        moved, changes = Arrivals(np.nan_to_num(flow), stride), []
+        for arrivals in (moved, Arrivals(np.zeros_like(flow), stride)):
+            if "colour" in self.passes:
+                changes.append(arrivals.colour_change(self.planes(t), self.planes(t + step)))
+            else:
+                changes.append(~arrivals.unhidden(self.depth(t), self.depth(t + step)))
+        # A pixel that is thrown out of the picture counts as if it had stayed, so that nonsense never wins.
+        changes[0] = np.where(moved.inside(), changes[0], changes[1])
+        known = ~np.isnan(moved.thin(flow[0]))
+        return float(changes[0][known].mean() if known.mean() > 0.02 else changes[1].mean())
 
     def _find_encoding(self) -> None:
         first = self.file("flow", 0)
@@ -140,24 +144,21 @@ class PlainSource(PassFiles):
             for encoding in ENCODINGS:
                 errors[encoding] += self._mismatch(t, 1, decode_flow(first, values, encoding)) / len(self._pairs)
         best, second = sorted(ENCODINGS, key=lambda encoding: errors[encoding])[:2]
-        if errors[best] < CLEARLY * errors[second] and NOTICEABLE < errors[second] and errors[best] < 0.1:
+        if errors[best] < CLEARLY * errors[second] and errors[second] > NOTICEABLE and errors[best] < 0.1:
             self.flow_encoding = best
             self.notes["encoding"] = f"Of the 16-bit flow encodings, only {best} fits the colour frames."
 
     def _check_flow(self, step: int) -> None:
         """Refuse a flow that fits the frames far better when read in another way."""
-        errors: dict[str, float] = {}
-        scale = np.diag(self.size)
-        for t in (pair + (step < 0) for pair in self._pairs):
-            flow = self.read_flow(t, step)
+        pairs = [pair + (step < 0) for pair in self._pairs]
+        errors: dict[str, float] = defaultdict(float)
+        for t in pairs:
+            readings = self._readings(t, step)
             if not self.passes.keys() & {"colour", "depth"}:
                 return
-            readings = {"": np.eye(2), **MISREADINGS}
-            if "colour" in self.passes and np.fmax.reduce(np.abs(flow), None) < 1:
-                readings |= {"as fractions of the picture": scale, "in units of half the picture": scale / 2}
-            for name, matrix in readings.items():
-                read = np.einsum("ij,jhw->ihw", matrix.astype(np.float32), flow)
-                errors[name] = errors.get(name, 0) + self._mismatch(t, step, read) / len(self._pairs)
+            given = self._mismatch(t, step, readings[""])
+            for name in ("", *MISREADINGS, *RESCALINGS, *SHIFTS):
+                errors[name] += (self._mismatch(t, step, readings[name]) if name in readings else given) / len(pairs)
         best = min(errors, key=lambda name: errors[name])
         if errors[best] < CLEARLY * errors[""] and errors[""] > NOTICEABLE:
             raise InputError(
@@ -165,6 +166,18 @@ class PlainSource(PassFiles):
                 f"pixels, x (right) then y (down), from each frame to the {'next' if step > 0 else 'previous'} one"
                 + (", or check --flow-encoding." if self.flow_encoding else ".")
             )
+
+    def _readings(self, t: int, step: int) -> dict[str, Array]:
+        """Frame t's flow as it is, under "", and as other programs' conventions would have it."""
+        flow = self.read_flow(t, step)
+        matrices = dict(MISREADINGS)
+        if np.fmax.reduce(np.abs(flow), None) < 1:
+            matrices |= {name: np.diag(self.size) * share for name, share in RESCALINGS.items()}
+        readings = {name: np.einsum("ij,jhw->ihw", m.astype(np.float32), flow) for name, m in matrices.items()}
+        for name, shift in SHIFTS.items():
+            if self.numbers[t] + shift in self.passes[FLOW[step]]:
+                readings[name] = self.read_flow(t + shift, step)
+        return {"": flow, **readings}
 
     def _check_occlusion(self) -> None:
         shares = []

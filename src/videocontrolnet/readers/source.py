@@ -1,9 +1,9 @@
 """What a layout's reader gives: the passes that its files hold, in our conventions, with nothing derived."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from videocontrolnet.motion.geometry import View
 T = TypeVar("T")
 
 SKY_DEPTH = 6e4  # renderers write 1e10 or so, which lossy half floats bring down to 64128
+STILL = 1e-3  # pixels; Blender writes up to 3e-5 for no motion
 MAX_NAN = 0.25  # of a frame's depth or flow; less is filled from around it
 LISTED = 40  # choices in one message
 
@@ -88,7 +89,7 @@ def clean_depth(values: Array, file: Path, sky: float = SKY_DEPTH) -> Array:
     return depth
 
 
-def check_nan(known: Array, file: Path, remedy: str) -> None:
+def check_nan(known: Array | np.bool, file: Path, remedy: str) -> None:
     if known.mean() < 1 - MAX_NAN:
         raise InputError(f"{file} is NaN in {1 - known.mean():.0%} of its pixels, too many to fill. {remedy}")
 
@@ -98,9 +99,10 @@ def samples(count: int, most: int = 2) -> list[int]:
     return sorted({round(k * (count - 1) / max(most - 1, 1)) for k in range(most)}) if count > 0 else []
 
 
-def size_jumps(files: Collection[Path]) -> list[int]:
-    """Each t but the last, by how much the next compressed file differs in size, which it does at a cut."""
-    return np.argsort(-np.abs(np.diff(np.log([file.stat().st_size + 1 for file in files]))), kind="stable").tolist()
+def size_jumps(sizes: Sequence[Any]) -> list[int]:
+    """Each t but the last, by how much the next frame's compressed sizes differ, which they do at a cut."""
+    jumps = np.abs(np.diff(np.log1p(np.reshape(sizes, (len(sizes), -1))), axis=0)).mean(1)
+    return np.argsort(-jumps, kind="stable").tolist()
 
 
 def choose(

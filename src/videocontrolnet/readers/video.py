@@ -35,10 +35,10 @@ class Video(Pictures):
     def __init__(self, file: Path) -> None:
         self.files, self._file = (file,), file
         self._lock, self._spill = threading.Lock(), Spill()
-        self._planes = Cache(lambda t: from_display(self._pixels(int(self._shown[t]))), 3)
+        self._planes = Cache(self._read, 3)
         self._run: Iterator[tuple[int, Any]] = iter(())
         self._position: int | None = None  # of the last frame that the run gave
-        with self._opened() as (container, stream):
+        with _opened(file) as (container, stream):
             check_size(file, stream.width or 1, stream.height or 1)
             self.audio = file if container.streams.audio else None
             self._aspect = stream.sample_aspect_ratio or Fraction(1)
@@ -48,18 +48,6 @@ class Video(Pictures):
 
     def planes(self, t: int) -> Array:
         return self._planes(t)
-
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
-        options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
-        try:
-            with av.open(str(self._file.absolute()), container_options=options, metadata_errors="ignore") as container:
-                streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
-                if not streams or streams[0].codec_context is None:
-                    raise InputError(f"{self._file} has no video that can be decoded; give a video or a folder.")
-                yield container, streams[0]
-        except (av.FFmpegError, OSError) as error:
-            raise damaged(self._file, f"it is not a video, or is empty or truncated ({error.strerror})") from error
 
     def _index(self, container: Any, stream: Any) -> None:
         """Every frame's time, from the packets alone."""
@@ -80,11 +68,11 @@ class Video(Pictures):
             or ("mat" in kind and end < stated - 0.5)
         ):
             raise damaged(self._file, f"it is truncated after {len(times)} frames")
-        self._timed = None not in times and len(set(times)) == len(times) and kind != "avi"
-        self._times = np.sort(times) if self._timed else np.arange(len(times))
+        timed = None not in times and len(set(times)) == len(times) and kind != "avi"
+        self._times = np.sort(times) if timed else None
         self._shown = np.arange(len(times))
         self.fps = stream.guessed_rate or stream.average_rate
-        if self._timed and len(times) > 1:
+        if self._times is not None and len(times) > 1:
             self._keep_time((self._times - self._times[0]) * float(stream.time_base))
 
     def _keep_time(self, seconds: Array) -> None:
@@ -107,19 +95,20 @@ class Video(Pictures):
             log.warning("%s is HDR and is read with no tone mapping, so it looks flat; export SDR.", self._file.name)
         self._keep(0, frame)
 
-    def _pixels(self, index: int) -> Array:
+    def _read(self, t: int) -> Array:
+        index = int(self._shown[t])
         with self._lock:
             pixels = self._spill.get(index)
             if pixels is None:
                 pixels = self._keep(index, self._decode(index))
-        return np.ascontiguousarray(np.rot90(pixels, self._turns).transpose(2, 0, 1))
+        return from_display(np.ascontiguousarray(np.rot90(pixels, self._turns).transpose(2, 0, 1)))
 
     def _decode(self, index: int) -> Any:
         near = self._position is not None and self._position < index <= self._position + SPILL_FRAMES
         # Go on from the last frame; else seek; else, for a container that seeks badly, start from the beginning.
         for start in ([None] if near else []) + [index, 0]:
             if start is not None:
-                self._run = self._frames(start)
+                self._run = _frames(self._file, self._times, start)
             self._position = None
             for position, frame in self._run:
                 self._position = position
@@ -130,19 +119,6 @@ class Video(Pictures):
                 if position > index - SPILL_FRAMES // 2:
                     self._keep(position, frame)
         raise damaged(self._file, f"frame {index + 1} cannot be decoded")
-
-    def _frames(self, start: int) -> Iterator[tuple[int, Any]]:
-        with self._opened() as (container, stream):
-            stream.thread_type = "SLICE"
-            if start and self._timed:
-                container.seek(int(self._times[start]), stream=stream)
-            for position, frame in zip(count(), container.decode(stream)):
-                if frame.is_corrupt:
-                    raise damaged(self._file, "a frame of it is damaged")
-                if not self._timed or frame.pts is None:
-                    yield position, frame
-                elif frame.pts >= self._times[0]:
-                    yield int(np.searchsorted(self._times, frame.pts)), frame
 
     def _keep(self, index: int, frame: Any) -> Array:
         if (frame.width, frame.height) != self._stored:
@@ -156,3 +132,31 @@ class Video(Pictures):
         with suppress(OSError):  # a full disk costs time, not the run
             self._spill.put(index, pixels)
         return pixels
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[tuple[Any, Any]]:
+    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
+    try:
+        with av.open(str(file.absolute()), container_options=options, metadata_errors="ignore") as container:
+            streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
+            if not streams or streams[0].codec_context is None:
+                raise InputError(f"{file} has no video that can be decoded; give a video or a folder.")
+            yield container, streams[0]
+    except (av.FFmpegError, OSError) as error:
+        raise damaged(file, f"it is not a video, or is empty or truncated ({error.strerror})") from error
+
+
+def _frames(file: Path, times: Array | None, start: int) -> Iterator[tuple[int, Any]]:
+    """Numbered frames from the key frame before `start`; from the first, counting, if they have no `times`."""
+    with _opened(file) as (container, stream):
+        stream.thread_type = "SLICE"
+        if start and times is not None:
+            container.seek(int(times[start]), stream=stream)
+        for position, frame in zip(count(), container.decode(stream)):
+            if frame.is_corrupt:
+                raise damaged(file, "a frame of it is damaged")
+            if times is None or frame.pts is None:
+                yield position, frame
+            elif frame.pts >= times[0]:
+                yield int(np.searchsorted(times, frame.pts)), frame

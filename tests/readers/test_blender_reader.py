@@ -125,6 +125,12 @@ def test_without_normals_the_lens_and_the_sky_come_from_the_flow(frames, tmp_pat
     assert np.median(normal_error(complete(shot, ["normal"]), 1, world_normals(frames[1]), np.load(TRUTH))) < 1
 
 
+def test_the_likeliest_mask_is_nearer_the_truth_and_the_cautious_one_within_it():
+    shot, truth = open_shot(SHOT), np.load(TRUTH)["visible"][0]
+    likeliest, cautious = shot.likeliest(0).visible.numpy(), shot.forward(0).visible.numpy()
+    assert (likeliest >= cautious).all() and (likeliest != truth).sum() < (cautious != truth).sum()
+
+
 def test_thinning_sees_what_the_shot_sees():
     shot = open_shot(SHOT)
     for thin, whole in ((shot.thinned(3).forward(0), shot.forward(0)), (shot.thinned(3).backward(2), shot.backward(2))):

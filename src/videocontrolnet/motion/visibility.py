@@ -41,11 +41,12 @@ class Arrivals:
         gap = cv2.magnitude(*(self.there(plane, False) + own for plane, own in zip(back, self._flow, strict=True)))
         return gap < cv2.addWeighted(gap, 0, self.speed(), SPEED_SHARE, tolerance)
 
-    def seen(self, back: Array, depths: tuple[Array, Array] | None, tolerance: float = TOLERANCE) -> Array:
+    def seen(self, back: Array, depths: tuple[Array, Array] | None, tolerance: float, cautious: bool = True) -> Array:
         """Whether the other frame shows the same surface there, by its flow back and by both frames' depth.
 
         Most pixels arrive among four of their own surface, and one look settles them. At an outline, the four are
         judged one by one: those of a surface behind do not matter, and those of one in front may cover the point.
+        `cautious` also drops a point that such a surface only brushes, since carrying a hidden one leaves a ghost.
         """
         seen = self.returns(back, tolerance)
         if depths is not None:
@@ -68,7 +69,7 @@ class Arrivals:
         front = (weights * in_front).argmax(0)
         start, shares = self._corners(*(gaps[:, front, each] + np.stack([x, y]) * self._stride))
         came = (shares * (1 / depths[0].ravel()[start] > (1 + JUMP) * near[y, x])).sum(0)
-        brushed = (cover > BRUSHED) & ((came > BRUSHED) | ~in_front[front, each])
+        brushed = cautious & (cover > BRUSHED) & ((came > BRUSHED) | ~in_front[front, each])
         seen.ravel()[index] = home.any(0) & (cover < HALF_COVERED) & ~brushed
         return seen
 

@@ -243,7 +243,12 @@ def _vector_role(values: Array, last_letter: str, hint: str) -> tuple[str, int]:
     if length.max() > 0.1 and np.mean(np.abs(length[length > 0.1] - 1) < 0.02) > 0.6 and (coverage or hint == "normal"):
         return "normal", SEEN
     grey = np.mean(np.ptp(three, axis=0) <= 0.02 * length) > 0.99
-    if last_letter == "W" or not (coverage or grey or hint not in ("", "vector")):
+    # A vector's two halves are much alike; colour with a soft alpha has no such symmetry, and no negative values.
+    halves = len(values) > 3 and np.abs(values[:2] - values[2:]).mean() < 0.1 * np.abs(values).mean()
+    vector_like = hint == "vector" or (
+        not grey and (halves or values.min() < -0.05 or np.abs(fourth - 0.5).max() > 0.52)
+    )
+    if last_letter == "W" or (vector_like and not coverage):
         return ("vector", SURE if last_letter == "W" else SEEN) if length.max() < 1e6 else ("", GUESSED)
     if grey:
         return _scalar_role(three[1], hint)

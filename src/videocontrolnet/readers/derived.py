@@ -46,6 +46,11 @@ class DerivedShot(Shot):
     def backward(self, t: int) -> Motion:
         return self.motion(t, -1)
 
+    def likeliest(self, t: int) -> Motion:
+        """`forward` with doubtful outline pixels decided evenly, for measuring. Painting is safer without them."""
+        motion = self.forward(t)
+        return motion if self.cut(t) else motion._replace(visible=torch.from_numpy(self._see(t, 1, cautious=False)))
+
     def motion(self, t: int, step: int, stride: int = 1) -> Motion:
         """To frame t + step, at every stride-th pixel and counted in such pixels."""
         if not 0 <= min(t, t + step) < len(self) - 1:
@@ -137,7 +142,7 @@ class DerivedShot(Shot):
         hidden = self.source.hidden(t)
         return rank if hidden is None else np.where(hidden, np.float32(-1), rank)
 
-    def _see(self, t: int, step: int, stride: int = 1) -> Array:
+    def _see(self, t: int, step: int, stride: int = 1, cautious: bool = True) -> Array:
         flow, known = self._flow[step](t)
         arrivals = Arrivals(flow, stride)
         visible = arrivals.inside() & arrivals.thin(known)
@@ -147,7 +152,7 @@ class DerivedShot(Shot):
         back, both_ways = self._flow[-step](t + step)[0], "flow_backward" in self.source.found
         depths = (self._depth(t), self._depth(t + step)) if "depth" in self.passes else None
         tolerance = TOLERANCE if self.exact else self.size[0] / size_within(self.size, WORKING_PIXELS)[0]
-        seen = arrivals.seen(back, depths, tolerance)
+        seen = arrivals.seen(back, depths, tolerance, cautious)
         if "colour" in self.passes and not (self.exact and (depths or both_ways or hidden is not None)):
             change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
             seen &= change < COLOUR_CHANGE

@@ -39,7 +39,7 @@ SINTEL, VKITTI, OWN = "MPI Sintel", "Virtual KITTI", "Other shots"
 PROMPTS = {  # the paper gives none
     SINTEL: "a photograph, a still from a live-action film",
     VKITTI: "a dashcam photograph of a road with cars",
-    OWN: "brick, grass ground, blue sky",
+    OWN: "brick, grass, blue sky",
 }
 LEVELS, SKIPS = (7, 4, 2), (2, 3, 4)
 METHODS: dict[str, dict[str, Any]] = {  # the slowest first, so that parallel runs end together

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from videocontrolnet import readers
 from videocontrolnet.errors import InputError, SettingsError
-from videocontrolnet.metrics.consistency import Estimate, Scores, measure, yardstick_flow
+from videocontrolnet.metrics.consistency import Estimate, Scores, measure
 from videocontrolnet.metrics.side_file import SideFile
 from videocontrolnet.output.record import Record
 from videocontrolnet.progress import Report, ignore
+from videocontrolnet.readers.derived import DerivedShot
 from videocontrolnet.readers.estimators import flow_estimator
 from videocontrolnet.readers.flow_files import FLOWS, list_flows, read_flow
 from videocontrolnet.readers.pictures import ImageFiles, Pictures, open_pictures
@@ -52,7 +53,8 @@ def evaluate(
         logger.warning("%s has no exact motion of its own, so the figures are against an estimate.", shot.name)
     if "depth" not in shot.passes:
         logger.info("%s has no depth, so silhouettes count as surface, and ghosts and outline are left out.", shot.name)
-    measurement = measure(clip.pictures(), shot, clip.times, estimate, report)
+    forward = shot.likeliest if isinstance(shot, DerivedShot) else shot.forward
+    measurement = measure(clip.pictures(), shot, clip.times, forward, estimate, report)
     if side_file:
         from videocontrolnet.metrics.page import report_page
 
@@ -137,7 +139,7 @@ class _Clip:
 
 
 def _estimator(settings: ShotSettings) -> Estimate:
-    estimate = yardstick_flow if settings.flow == "dis" else flow_estimator(settings.flow)
+    estimate = flow_estimator(settings.flow)
     return lambda t, first, second: estimate(first, second)
 
 

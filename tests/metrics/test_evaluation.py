@@ -1,6 +1,6 @@
+import gc
 import importlib.util
 import json
-import weakref
 from dataclasses import asdict
 
 import numpy as np
@@ -14,6 +14,7 @@ from videocontrolnet.apps.cli import main
 from videocontrolnet.errors import InputError, OutputError, SettingsError
 from videocontrolnet.evaluation import evaluate
 from videocontrolnet.motion.sampling import inside, pixel_grid
+from videocontrolnet.rendering import render
 from videocontrolnet.scenes import generate_shot, save_shot
 from videocontrolnet.shot import Motion, Shot
 
@@ -82,6 +83,15 @@ def test_agrees_with_the_yardstick_on_a_blender_shot(shared, yardstick, grain):
     assert_agrees(scores, yardstick(frames, truth["flow"], truth["visible"], truth["depth"]))
 
 
+@pytest.mark.slow
+def test_agrees_with_the_yardstick_on_a_steady_render(shared, yardstick, mini, tmp_path):
+    """The hard case: with so little drift, the few tracks that graze an outline decide the figure."""
+    shot, truth = shared / "data/blender/v45_main", np.load(shared / "data/blender/v45_main.truth.npz")
+    render(shot, tmp_path, model=mini, prompt="wood, snow, blue sky", steps=3)
+    frames = np.stack([Image.open(file).convert("RGB") for file in sorted(tmp_path.glob("*.png"))])
+    assert_agrees(evaluate(tmp_path, shot), yardstick(frames, truth["flow"], truth["visible"], truth["depth"]))
+
+
 @pytest.mark.parametrize("kind", ["orbit", "cut"])
 def test_agrees_with_the_yardstick_on_generated_shots(yardstick, kind):
     shot = generate_shot(kind, 15, (96, 64))
@@ -121,21 +131,16 @@ def test_black_frames_of_any_size_give_plain_numbers(width, height):
     json.dumps(asdict(scores), allow_nan=False)
 
 
-def test_few_frames_are_alive_at_once():
-    shot, alive, most = Slide(60), weakref.WeakSet(), []
+def test_as_many_frames_are_held_late_as_early():
+    shot, held = Slide(60, (50, 30)), []
 
-    class Lazy:
-        def __len__(self):
-            return 60
+    def count(progress):
+        if progress.done in (20, 45):
+            gc.collect()
+            held.append(sum(type(each) is torch.Tensor and each.shape[-2:] == (30, 50) for each in gc.get_objects()))
 
-        def __getitem__(self, t):
-            most.append(len(alive))
-            return shot.colour(t)
-
-    forward = shot.forward
-    shot.forward = lambda t: (motion := forward(t), alive.add(motion.flow))[0]
-    evaluate(Lazy(), shot)
-    assert len(most) == 60 and max(most) <= 2
+    evaluate(shot, shot, report=count)
+    assert 12 < held[1] <= held[0]
 
 
 def test_a_range_of_frames_goes_by_number(tmp_path):
@@ -160,8 +165,6 @@ def test_a_short_clip_needs_its_place():
 
 
 def test_a_padded_video_of_some_frames_is_matched_by_its_record(tmp_path, mini):
-    from videocontrolnet import render
-
     shot = generate_shot("orbit", 5, (33, 25))
     for out in ("out.mp4", "out"):
         render(shot, tmp_path / out, model=mini, method="framewise", frames=(3, 5), steps=1, size=(32, 24))

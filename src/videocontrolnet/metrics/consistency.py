@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import cv2
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.motion.sampling import pixel_grid, sample
@@ -21,7 +20,6 @@ WAKE_GAP = 8  # frames before and after a silhouette passes, in which it may lea
 RIM = 1.5  # pixels from a silhouette: these mix two surfaces, so even a perfect video changes there
 OPEN = 4.0  # pixels from a silhouette, past which texture is the surface's own
 MOTION_EDGE = 0.1  # pixels between interpolated and nearest flow, from which the nearest stands
-DIS_LEAST_SIDE = 16
 SLICE_ROWS = 1024
 MEANINGS = {
     "flicker": "colour change of a surface point between neighbouring frames, of 255; low is good",
@@ -135,7 +133,8 @@ class _Texture:
         self._waiting: deque[tuple[int, Tensor, Tensor, Tensor]] = deque()
 
     def add(self, frame: _Frame) -> None:
-        texture = torch.from_numpy(cv2.Laplacian(_grey(frame.picture).numpy(), cv2.CV_32F)).abs()
+        grey = cv2.cvtColor(cv2.merge(list(frame.picture.numpy())), cv2.COLOR_RGB2GRAY)
+        texture = torch.from_numpy(cv2.Laplacian(grey, cv2.CV_32F)).abs()
         self.outline.add(frame.t, texture, frame.distance < RIM)
         self._touched_at.masked_fill_(frame.distance < 1, frame.t)
         self._waiting.append((frame.t, texture, frame.distance > OPEN, frame.surface))
@@ -153,10 +152,11 @@ def measure(
     pictures: Iterable[Tensor],
     shot: Shot,
     times: range,
+    forward: Callable[[int], Motion],
     estimate: Estimate,
     report: Report = ignore,
 ) -> Measurement:
-    """Score pictures [3,H,W] in [0, 1], one for each of the shot's frames in `times`.
+    """Score pictures [3,H,W] in [0, 1], one for each of the shot's frames in `times`, against `forward` motion.
 
     Pictures are rounded to 8 bits, so that a tensor scores as its PNG file does. Without depth there are no silhouettes
     and no sky: every visible pixel counts, and ghosts and outline are None.
@@ -171,7 +171,7 @@ def measure(
         if done % math.ceil(len(times) / SLICE_ROWS) == 0:
             rows.append(frame.picture[:, shot.size[1] // 2].byte())
         if before is not None:
-            motion = shot.forward(before.t)
+            motion = forward(before.t)
             flicker.step(before, motion, frame)
             drift.step(before, motion, frame)
             if not shot.cut(before.t):
@@ -184,21 +184,6 @@ def measure(
     scores, curves = _summarise(flicker.tally, drift.tally, epe, epe_all, texture)
     numbered = {name: {shot.numbers[t]: value for t, value in curve.items()} for name, curve in curves.items()}
     return Measurement(scores, numbered, (flicker.sums / flicker.counts).sqrt(), torch.stack(rows, 1))
-
-
-def yardstick_flow(first: Tensor, second: Tensor) -> Tensor:
-    """DIS flow matched at every pixel, whatever the size. Endpoint errors compare only while these settings stay."""
-    height, width = first.shape[1:]
-    margins = (0, max(0, DIS_LEAST_SIDE - width), 0, max(0, DIS_LEAST_SIDE - height))
-    greys = [_grey(F.pad(picture * 255, margins, "replicate")).round().byte().numpy() for picture in (first, second)]
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setFinestScale(0)
-    flow = search.calc(greys[0], greys[1], None)  # type: ignore[call-overload]
-    return torch.from_numpy(flow).permute(2, 0, 1)[:, :height, :width]
-
-
-def _grey(picture: Tensor) -> Tensor:
-    return 0.299 * picture[0] + 0.587 * picture[1] + 0.114 * picture[2]
 
 
 def _frame(t: int, picture: Tensor, depth: Tensor | None) -> _Frame:

@@ -71,7 +71,7 @@ def _curves(measurement: Measurement, numbers: Sequence[int]) -> Figure:
             axes.plot(numbers, values, marker="." if len(numbers) <= 100 else "", label=name)
         axes.set(title=label, xlabel="Frame", ylim=(0, 1.1 * axes.get_ylim()[1]))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.legend(loc="lower right")
+        axes.legend(loc="best")
     return figure
 
 

@@ -40,4 +40,7 @@ def write_pipeline(
         requires_safety_checker=False,
     ).save_pretrained(folder)
     tiny.half().save_pretrained(folder / "tiny_vae")
-    (folder / "vocabulary.json").write_text(json.dumps({"words": vocabulary.words}, indent=2) + "\n")
+    # diffusers saves this derived key, and then warns about it on every load.
+    config = {key: value for key, value in json.loads(tiny.to_json_string()).items() if key != "block_out_channels"}
+    for name, content in (("tiny_vae/config.json", config), ("vocabulary.json", {"words": vocabulary.words})):
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n")

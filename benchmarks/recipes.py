@@ -41,7 +41,7 @@ def scored(frames: Tensor, shot: Shot, folder: Path) -> dict[str, float]:
     for number, image in zip(shot.numbers, frames, strict=True):
         Image.fromarray((image * 255).round().byte().movedim(0, -1).numpy()).save(folder / f"{number:04}.png")
     scores = evaluate(folder, shot)
-    return {name: scores[name] for name in ("flicker", "drift", "detail")}
+    return {name: getattr(scores, name) for name in ("flicker", "drift", "detail")}
 
 
 def main() -> None:

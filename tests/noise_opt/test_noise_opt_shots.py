@@ -152,6 +152,17 @@ def test_a_level_with_keyframes_does_not_cross_fade(tmp_path):
     assert stored_curve(job)[-1] < stored_curve(job)[0]
 
 
+def test_the_fast_recipe_starts_at_paint_and_descends_for_a_tenth_of_the_work(tmp_path):
+    def job(**settings):
+        return make_job(tmp_path, Sliding(4), ToyModel(cell=1, steps=10), **settings)
+
+    fast, paper = job(recipe="fast"), job(epochs=1)
+    torch.testing.assert_close(run(job(recipe="fast", epochs=0)), run(job(method="paint")), rtol=0, atol=0.05)
+    run(fast), run(paper)
+    assert stored_curve(fast)[-1] < stored_curve(fast)[0] < 0.2 * stored_curve(paper)[0]
+    assert fast.model.evaluations < 0.1 * 150 * 10 * 4
+
+
 def test_a_level_above_the_steps_is_refused(tmp_path):
     with pytest.raises(SettingsError, match="from 1 to 2"):
         run(make_job(tmp_path, Sliding(2), level=3, strength=0.5))

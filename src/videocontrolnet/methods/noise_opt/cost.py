@@ -28,6 +28,8 @@ def probe(job: Job, steps: Sequence[Step], share: Sequence[int]) -> Cost:
         latents = job.noise().repeat(len(times), 1, 1, 1)
         weight = len(steps) * _graph_bytes(step, latents) + _graph_bytes(decode, latents)
         keep = len(times) == len(share) and weight <= _room(job.model.device)
+        if not keep:
+            forward([step], latents)  # a first call with no gradient may record a CUDA graph, which must not be timed
         seconds = len(steps) * _seconds(step, latents, keep) + _seconds(decode, latents, keep)
         return Cost(seconds / len(times), keep)
 

@@ -24,7 +24,7 @@ from videocontrolnet.progress import Progress
 BETAS, EPSILON = (0.9, 0.999), 1e-8  # Adam's usual ones
 PATIENCE, LEAST_GAIN = 10, 0.01  # the loss has levelled off once this many epochs gain less than this share
 NEGLIGIBLE = (0.05 / 255) ** 2  # Adam would blow the rounding noise in a loss this low up to whole steps
-DRAWING_SHARE = 0.3  # of an epoch's time
+DRAWN, STEPPED = 0.3, 0.99  # how far through its time an epoch is after each sweep
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ class Descent:
         job, epochs = self._job, self._recipe.epochs
         job.report(Progress("Optimising", self._epoch, epochs))
         while self._epoch < epochs and not levelled_off(self._curve):
-            self._sweep(self._draw, f"frame-{self._epoch}", 0, DRAWING_SHARE)
-            self._sweep(self._step, state_name(self._epoch + 1), DRAWING_SHARE, 1)
+            self._sweep(self._draw, f"frame-{self._epoch}", 0, DRAWN)
+            self._sweep(self._step, state_name(self._epoch + 1), DRAWN, STEPPED)
             self._commit()
             job.report(Progress("Optimising", self._epoch, epochs, self._curve[-1]))
         if self._epoch < epochs:

@@ -24,7 +24,7 @@ class Recipe:
 
 RECIPES = {
     "paper": Recipe(epochs=150, rate=0.001),
-    "fast": Recipe(epochs=20, rate=0.02, level=0.2, anneal=True, exact=True, warm=True, anchor=0.5),
+    "fast": Recipe(epochs=10, rate=0.02, level=0.2, anneal=True, exact=True, warm=True, anchor=2.0),
 }
 
 

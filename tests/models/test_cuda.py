@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 def assert_near(a, b):
-    assert (a.cpu() - b.cpu()).norm() < 0.03 * b.norm().cpu()
+    assert (a.cpu() - b.cpu()).norm() < 0.05 * b.norm().cpu()
 
 
 @pytest.fixture

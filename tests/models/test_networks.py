@@ -123,7 +123,7 @@ def test_a_large_frame_is_coded_in_tiles_close_to_the_whole(load):
         whole, widths = codec.decode(codec.encode(image)), []
         codec.whole_pixels = 160 * 160
         codec.network.decoder.register_forward_hook(lambda _, __, out, widths=widths: widths.append(out.shape[-1]))
-        assert (codec.decode(codec.encode(image)) - whole).abs().mean() < 0.04
+        assert (codec.decode(codec.encode(image)) - whole).abs().mean() < 0.01
         assert len(widths) == 2
         assert max(widths) <= 160
 

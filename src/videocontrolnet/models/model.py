@@ -113,8 +113,9 @@ class StableDiffusion:
 
     def _compile(self) -> None:
         """Block by block, so that blocks of one shape are compiled once."""
-        limits = torch._dynamo.config
-        limits.recompile_limit = max(limits.recompile_limit, COMPILED_SHAPES)
+        config = torch._dynamo.config
+        config.recompile_limit = max(config.recompile_limit, COMPILED_SHAPES)
+        config.suppress_errors = True  # with no compiler installed, it warns and runs the blocks as they are
         for network in (self.networks.unet, *{controlnet for _, controlnet in self.networks.controls}):
             for block in network.modules():
                 if isinstance(block, BasicTransformerBlock | ResnetBlock2D):

@@ -7,6 +7,8 @@ OUT/tables.md and OUT/results.json are rewritten as each run finishes, and the f
 command goes on from where it was stopped. docs/measuring.md says how to read the tables.
 """
 
+from __future__ import annotations
+
 import argparse
 import copy
 import json
@@ -21,19 +23,20 @@ from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from videocontrolnet import ModelSettings, Progress, Settings, Shot, ShotSettings, VcnError, load_model
 from videocontrolnet.evaluation import evaluate
-from videocontrolnet.metrics.clear_mot import Comparison, clear_mot, compare
 from videocontrolnet.metrics.track_files import read_tracks
 from videocontrolnet.output.files import write_whole
 from videocontrolnet.readers import open_shot
 from videocontrolnet.rendering import render
 from videocontrolnet.scenes import generate_shot
-from videocontrolnet.tracking import open_tracks
+
+if TYPE_CHECKING:  # Table 2 alone needs the tracking libraries
+    from videocontrolnet.metrics.clear_mot import Comparison
 
 SINTEL, VKITTI, OWN = "MPI Sintel", "Virtual KITTI", "Other shots"
 PROMPTS = {  # the paper gives none
@@ -235,6 +238,10 @@ def perform(run: Run, args: argparse.Namespace) -> tuple[dict[str, Any], Compari
     figures = cost | asdict(evaluate(frames, shot, shot_settings=ShotSettings(flow=args.flow), flow_files=flow_files))
     if run.clip.truth is None or run.method not in TITLES:
         return figures, None
+
+    from videocontrolnet.metrics.clear_mot import compare
+    from videocontrolnet.tracking import open_tracks
+
     truth = read_tracks(run.clip.truth)
     pictures = Path(run.clip.source) if run.method == "animation" else args.out / run.place
     found = open_tracks(args.tracks / f"{run.place}.txt" if args.tracks else pictures, truth, device=args.device)
@@ -281,6 +288,8 @@ def table_1(results: Results, dataset: str) -> str:
 
 
 def table_2(results: Results, tracks: dict[Run, Comparison]) -> str:
+    from videocontrolnet.metrics.clear_mot import clear_mot
+
     rows: list[list[Any]] = []
     for method, control in main_rows(results):
         runs = [run for run in results if run.clip.truth and (run.method, run.control) == (method, control)]

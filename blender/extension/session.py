@@ -49,7 +49,7 @@ class Session:
                 self._finish(self.process, status)
             if not self.process and self.steps and not self.failed:
                 self.process = Process(self.steps[0].command, self.steps[0].log, _environment())
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             self.stop()
             self.notes, self.failed = [str(error)], True
 

@@ -1,6 +1,7 @@
 """The commands behind the buttons, and the folders that they write."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -24,7 +25,7 @@ def scene_folder(scene: bpy.types.Scene) -> Path:
     chosen = scene.videocontrolnet.folder
     if not chosen or (chosen.startswith("//") and not bpy.data.filepath):
         raise Refusal("Save the .blend file first, or choose an absolute Folder.")
-    name = bpy.path.clean_name(f"{Path(bpy.data.filepath).stem or 'untitled'}-{scene.name}")
+    name = re.sub(r"[^\w-]", "_", f"{Path(bpy.data.filepath).stem or 'untitled'}-{scene.name}")
     return Path(bpy.path.abspath(chosen)).expanduser().resolve() / name
 
 
@@ -37,7 +38,8 @@ def pass_steps(context: bpy.types.Context) -> list[Step]:
     request, done = json.dumps(_request(context, passes)), passes.with_name("passes.json")
     if settings.reuse_passes and passes.is_dir() and done.is_file() and done.read_text() == request:
         return []
-    for stale in [done, passes / "camera.json", *(file for file in passes.glob("*.exr") if file.stem.isdigit())]:
+    frames = [file for file in [*passes.glob("*.exr"), *passes.glob("rgb/*.png")] if file.stem.isdigit()]
+    for stale in [done, passes / "camera.json", *frames]:
         stale.unlink(missing_ok=True)
     shutil.rmtree(copy.parent, ignore_errors=True)
     copy.parent.mkdir(parents=True)

@@ -40,7 +40,7 @@ def main(copy: Path, request: dict[str, Any]) -> None:
         scene.frame_set(scene.frame_start)
         if bpy.app.autoexec_fail and not request["scripts_failed"]:
             fail("The scene needs its Python scripts. Turn on Preferences > Save & Load > Auto Run Python Scripts.")
-        render(scene)
+        render(scene, Path(request["folder"]) / "rgb" if request["colour"] else None)
         export_camera(scene, Path(request["folder"]) / "camera.json")
 
 
@@ -77,16 +77,34 @@ def choose_passes(scene: bpy.types.Scene, layer: bpy.types.ViewLayer) -> None:
 
 
 def choose_files(scene: bpy.types.Scene, folder: Path) -> None:
-    render, image = scene.render, scene.render.image_settings
-    if hasattr(image, "media_type"):  # Blender 5
-        image.media_type = "MULTI_LAYER_IMAGE"
-    image.file_format, image.color_management = "OPEN_EXR_MULTILAYER", "FOLLOW_SCENE"
-    image.color_depth, image.exr_codec, image.use_preview = "16", "ZIP", False  # data passes stay 32-bit
+    render = scene.render
     render.use_file_extension = render.use_overwrite = True
     render.use_placeholder = render.use_render_cache = False
     folder.mkdir(exist_ok=True)
     # A relative path keeps the names of the user's folders from being read as path templates.
     render.filepath = f"//../{folder.name}/####"
+    choose_multilayer(render)
+
+
+def choose_multilayer(render: bpy.types.RenderSettings) -> None:
+    image = render.image_settings
+    if hasattr(image, "media_type"):  # Blender 5
+        image.media_type = "MULTI_LAYER_IMAGE"
+        image.use_exr_interleave = render.pixel_aspect_x != render.pixel_aspect_y  # 5.0 cannot write those in parts
+    image.file_format, image.color_management = "OPEN_EXR_MULTILAYER", "FOLLOW_SCENE"
+    image.color_mode, image.exr_codec, image.use_preview = "RGBA", "ZIP", False
+    image.color_depth = "16"  # data passes stay 32-bit
+
+
+def save_as_seen(scene: bpy.types.Scene, file: Path) -> None:
+    """The frame that was just rendered, through the scene's view transform, which an EXR file leaves out."""
+    image = scene.render.image_settings
+    if hasattr(image, "media_type"):
+        image.media_type = "IMAGE"
+    image.file_format, image.color_depth = "PNG", "16"
+    image.color_mode = "RGBA" if scene.render.film_transparent else "RGB"
+    next(each for each in bpy.data.images if each.type == "RENDER_RESULT").save_render(str(file), scene=scene)
+    choose_multilayer(scene.render)
 
 
 def mark_kept(collection: bpy.types.Collection, index: int) -> None:
@@ -100,13 +118,21 @@ def mark_kept(collection: bpy.types.Collection, index: int) -> None:
         member.pass_index = index
 
 
-def render(scene: bpy.types.Scene) -> None:
+def render(scene: bpy.types.Scene, pictures: Path | None) -> None:
     def report(done: int) -> None:
         progress = {"stage": "Rendering passes", "done": done, "total": scene.frame_end - scene.frame_start + 1}
         print(json.dumps(progress), file=sys.stderr, flush=True)
 
+    def written(*_: object) -> None:
+        try:
+            if pictures:
+                save_as_seen(scene, pictures / f"{scene.frame_current:04}.png")
+        except RuntimeError as error:  # Blender would only print it, and go on
+            fail(str(error))
+        report(scene.frame_current - scene.frame_start + 1)
+
     report(0)
-    bpy.app.handlers.render_write.append(lambda *_: report(scene.frame_current - scene.frame_start + 1))
+    bpy.app.handlers.render_write.append(written)
     try:
         bpy.ops.render.render(animation=True, scene=scene.name)
     except RuntimeError as error:

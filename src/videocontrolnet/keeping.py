@@ -18,6 +18,7 @@ from videocontrolnet.shot import Shot
 
 GAMMA = 2.2  # a renderer mixes light, not sRGB values
 REACH = 3  # pixels within which an outline looks for unmixed colours
+SHAPE_ERROR = 0.15  # of a coverage that is guessed from the mask alone
 DIMMEST_WHITE = 0.7  # Blender's default views save a mask's white at about 0.8
 DITHER = 2.5 / 255  # and add noise to it
 OUTLINE_CHUNK = 1 << 16  # outline pixels unmixed at once
@@ -94,24 +95,25 @@ def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, po
     front, front_variance = _moments(light, weight * near**4)
     back, back_variance = _moments(light, weight * (1 - near) ** 4)
 
-    # The mix tells the coverage as far as the colours differ by more than their texture; else the mask's shape does.
-    contrast, doubt = front - back, 2 * (front_variance + back_variance) + 1e-5
+    # Each channel tells the coverage as far as the colours differ by more than their texture; the mask does the rest.
     given = near[:, centre]  # only a guess even if it is soft: a saved mask has often been through a view transform
     shape = torch.where((given > 0) & (given < 1), given, near @ torch.softmax(-squared_distance / 0.7, 0))
-    measured = (((own - back) * contrast).sum(0) + doubt * shape) / (contrast.square().sum(0) + doubt)
+    contrast, doubt = front - back, shape**2 * front_variance + (1 - shape) ** 2 * back_variance
+    told, weight = ((own - back) * contrast / doubt).sum(0), (contrast.square() / doubt).sum(0)
+    measured = (told + shape / SHAPE_ERROR**2) / (weight + 1 / SHAPE_ERROR**2)
     coverage = measured.clamp((shape - 0.4).clamp(min=0), (shape + 0.4).clamp(max=1))
 
-    # What the two colours leave unexplained is texture, and belongs to whichever fills more of the pixel.
+    # What the two colours leave unexplained is texture, and belongs to each as much as it can vary in this pixel.
     texture = own - torch.lerp(back, front, coverage)
-    share = coverage * front + texture * coverage**2 / (coverage**2 + (1 - coverage) ** 2)
-    return coverage, share[:3]
+    ours, theirs = coverage**2 * front_variance, (1 - coverage) ** 2 * back_variance
+    return coverage, (coverage * front + texture * ours / (ours + theirs))[:3]
 
 
 def _moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The weighted mean [C,N] of values [C,N,K], and their variance [N] summed over channels."""
+    """The weighted mean and variance [C,N] of values [C,N,K]. Even a flat colour is given some variance, for noise."""
     weight = weight / weight.sum(-1, keepdim=True).clamp(min=1e-30)
     mean = (values * weight).sum(-1)
-    return mean, ((values - mean[..., None]).square() * weight).sum((0, 2))
+    return mean, ((values - mean[..., None]).square() * weight).sum(-1) + (0.03 * mean + 0.001) ** 2
 
 
 def _check_indices(shot: Shot, indices: tuple[int, ...]) -> None:

@@ -42,7 +42,7 @@ def awkward_scene(file):
     render.pixel_aspect_y, render.fps, render.fps_base = 1.2, 30, 1.001
     render.use_motion_blur = render.use_border = render.use_crop_to_border = render.use_multiview = True
     render.border_max_x, render.image_settings.file_format = 0.5, "JPEG"
-    scene.cycles.use_denoising = False
+    scene.cycles.use_denoising, scene.view_settings.exposure = False, 2
     scene.view_layers.new("Second")
     strips = scene.sequence_editor_create()
     strips = strips.strips if hasattr(strips, "strips") else strips.sequences
@@ -136,6 +136,13 @@ def whole_shot(folder):
     result = bpy.data.scenes[settings.result]
     result.render.filepath = str(folder / "played" / "####")
     bpy.ops.render.render(animation=True, scene=result.name)
+
+    render = scene.render  # and the frame as the artist would render it
+    render.use_motion_blur = render.use_border = render.use_multiview = render.use_sequencer = False
+    scene.camera.data.dof.use_dof = scene.view_layers["Second"].use = False
+    render.engine, scene.cycles.samples, render.filepath = "CYCLES", 64, str(folder / "seen.png")
+    render.image_settings.file_format = "PNG"
+    bpy.ops.render.render(write_still=True)
     return facts | {"fps": result.render.fps / result.render.fps_base}
 
 

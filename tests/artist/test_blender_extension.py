@@ -83,6 +83,13 @@ def test_picked_look_is_the_takes_look(finished):
 
 
 @pytest.mark.slow
+def test_kept_object_has_the_colour_that_the_artist_sees(finished):
+    folder, work, _ = finished
+    on_sphere = videocontrolnet.open_shot(work / "passes").object_index(2).numpy() > 0
+    assert np.median(np.abs(pixels(folder / "seen.png") - pixels(work / "take_001" / "0011.png"))[on_sphere]) <= 2
+
+
+@pytest.mark.slow
 def test_sequencer_plays_the_frames_unchanged(finished):
     folder, work, facts = finished
     played, made = sorted(folder.glob("played/*.png")), sorted(work.glob("take_001/*.png"))

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -36,7 +35,7 @@ def server(tmp_path_factory):
         try:
             assert f"http://127.0.0.1:{port}" in child.stdout.readline()
             yield SimpleNamespace(folder=folder, port=port, process=psutil.Process(child.pid))
-            child.send_signal(signal.SIGINT)
+            child.terminate()
             assert child.wait(60) == 0
         finally:
             child.kill()
@@ -92,7 +91,7 @@ def test_from_the_demo_shot_to_a_download(server, page, tmp_path):
     expect(status(page)).to_have_value(re.compile("frame 5.*24 frames will take about"))
     look = page.locator("#looks img").nth(2)
     look.click()
-    expect(field(page, "The same in a terminal")).to_have_value(re.compile("--seed 2 --steps 3 --root 5"))
+    expect(page.locator("#command textarea")).to_have_value(re.compile("--seed 2 --steps 3 --root 5"))
     (tmp_path / "look.png").write_bytes(fetch(server, urlsplit(look.get_attribute("src")).path)[1])
     page.screenshot(path=server.folder / "2-looks.png")
 
@@ -116,7 +115,7 @@ def test_from_the_demo_shot_to_a_download(server, page, tmp_path):
     result = open_pictures(tmp_path / "result.mp4")
     assert len(result) == 24 and (result[4] - read_picture(tmp_path / "look.png")).abs().mean() < 0.04
 
-    command = shlex.split(field(page, "The same in a terminal").input_value())
+    command = shlex.split(page.locator("#command textarea").input_value())
     subprocess.run([sys.executable, "-m", "videocontrolnet", *command[1:]], cwd=server.folder, check=True)
     assert (open_pictures(server.folder / "out.mp4")[20] - result[20]).abs().mean() < 0.005
 

@@ -1,6 +1,7 @@
 """The web page: for one person, on this computer."""
 
 import os
+import signal
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,6 +34,7 @@ def serve(shot: Path | None, out: Path, port: int | None, browser: bool, announc
                 )
             except OSError as error:
                 raise SettingsError(f"Cannot listen on port {port or 7860}; give another with --port.") from error
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the served copies are removed
             announce(address)
             while True:
                 time.sleep(1)

@@ -27,7 +27,10 @@ STYLE: dict[str, Any] = {
         .code textarea { font-family: var(--font-mono); font-size: var(--text-sm); }
         #status-bar { position: sticky; top: 0; z-index: 30; background: var(--body-background-fill); }
         #status.fault textarea { color: var(--error-text-color); }
-        #status { min-height: 84px; }
+        .gradio-container { overflow: clip !important; --block-info-text-color: var(--block-title-text-color); }
+        #looks .thumbnail-lg { aspect-ratio: auto; }
+        #looks .thumbnail-lg.selected { outline: 4px solid var(--color-accent); }
+        #looks .grid-wrap { max-height: none; min-height: 0; padding-top: 32px; }
     """,
 }
 
@@ -40,7 +43,7 @@ class Page:
             gr.Markdown("## Video ControlNet")
             with gr.Row(elem_id="status-bar", equal_height=True):
                 self._status = gr.Textbox(label="Status", elem_id="status", interactive=False, max_lines=6, scale=8)
-                self._cancel = gr.Button("Cancel", variant="stop", min_width=100)
+                self._cancel = gr.Button("Cancel", size="md", min_width=100)
             with gr.Row():
                 with gr.Column(scale=2):
                     self._lay_out_settings(shot or studio.demo_shot(), start)
@@ -84,7 +87,7 @@ class Page:
                 self._player = gr.Video(label="Source and result", interactive=False, autoplay=True, loop=True)
                 self._download = gr.DownloadButton("Download the result", interactive=False)
         self._command = gr.Textbox(
-            label="The same in a terminal", elem_classes="code", interactive=False, buttons=["copy"]
+            label="The same in a terminal", elem_id="command", elem_classes="code", interactive=False, buttons=["copy"]
         )
 
     def _connect(self) -> None:
@@ -103,6 +106,7 @@ class Page:
         self._cancel.click(self._studio.cancel, queue=False, **quiet)
         picked = [self._status, form["prompt"], form["seed"], form["root"]]
         self._gallery.select(_pick, self._looks, picked, **quiet)
+        self._shot.input(lambda: ("", None), None, [form["root"], self._gallery], **quiet)  # they were the last shot's
         changes = [load, self._shot.change, *(control.change for control in form.values())]
         gr.on(changes, self._spell, inputs, self._command, trigger_mode="always_last", **quiet)
         form["method"].change(

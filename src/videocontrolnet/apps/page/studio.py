@@ -81,7 +81,7 @@ class Studio:
         shot, sheet = open_shot(path, choice.shot_settings), self._new_folder() / "check.png"
         self._opened = path, choice.shot_settings, _state(shot.files), shot
         findings = examine(shot, report=self._report)
-        write_sheet(shot, findings.pairs[:1] or [0], sheet)
+        write_sheet(shot, findings.pairs or [0], sheet)
         return str(findings), sheet
 
     def preview(

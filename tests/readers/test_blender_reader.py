@@ -182,6 +182,20 @@ def test_a_png_beauty_is_taken_but_not_references_or_our_own_output(frames, tmp_
     assert (open_shot(tmp_path).colour(0)[:, 0, 0] * 255).tolist() == pytest.approx([200, 100, 0])
 
 
+def test_pictures_in_rgb_beside_a_multilayer_render_are_its_colour(tmp_path):
+    folder = shutil.copytree(SHOT, tmp_path / "shot")
+    for number in (1, 2, 3):
+        assert torch.equal(open_shot(folder).colour(0), open_shot(SHOT).colour(0))  # until every frame is there
+        write_png(folder / f"rgb/{number:04d}.png", np.full((72, 128, 3), 65535, np.uint16))
+    assert open_shot(folder).colour(0).min() == 1
+
+
+def test_a_nearly_still_vector_pass_is_known_in_rgba(frames, tmp_path):
+    noise = {f"Vector.{axis}": np.float32(3e-5 * (axis == "X")) * frames[0]["Normal.X"] for axis in "XYZW"}
+    write_per_pass(tmp_path, [frames[0] | noise] * 3, ("a{}.exr", "b{}.exr", "c{}.exr", "d{}.exr"), "RGBA")
+    assert open_shot(tmp_path).forward(0).visible.all()
+
+
 def test_denoising_data_and_renamed_passes(frames, tmp_path):
     for frame in frames:
         frame |= {

@@ -69,7 +69,10 @@ def test_a_long_shot_is_sampled_unless_all_is_asked_for(tmp_path, monkeypatch):
 
 
 def test_headers_alone_point_to_a_keyed_cut(shared):
-    assert open_shot(shared / "data/blender/v45_cut_keyed").source.likely_cuts()[0] == 1
+    assert open_shot(shared / "data/blender/v45_cut_keyed").source.likely_cuts()[:2] in (
+        [0, 1],
+        [1, 0],
+    )  # the first frame has no vectors back
 
 
 @pytest.mark.slow

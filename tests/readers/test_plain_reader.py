@@ -144,6 +144,15 @@ def test_cuts_are_found_with_whatever_is_there(tmp_path, lacking):
     assert not shot.backward(3).visible.any() and not shot.forward(2).flow.any()
 
 
+def test_flickering_light_and_depth_of_unsteady_scale_are_no_cuts(plain, truth):
+    for t in (1, 3):
+        write_png(plain / f"rgb/{t + 1:04d}.png", np.full((90, 160, 3), 255, np.uint8))
+        np.save(plain / f"depth/{t + 1:04d}.npy", truth.depth(t).numpy() * 1.3)
+    shot = open_shot(remove(plain, "occlusion", "flow_backward"))
+    caught, dropped = caught_and_dropped(shot.forward(1).visible, truth.forward(1).visible)
+    assert not any(shot.cut(t) for t in range(3)) and caught > 0.9 and dropped < 0.1
+
+
 def test_fast_motion_is_no_cut(tmp_path):
     save_shot(generate_shot("dolly-in", 5, (128, 72)), tmp_path)
     shot = open_shot(remove(tmp_path, "occlusion", "flow_backward", "rgb"))
@@ -220,7 +229,7 @@ def test_nothing_to_read_is_said_plainly(tmp_path):
 def test_a_missing_pass_names_the_remedy(plain):
     shot = open_shot(remove(plain, "rgb"))
     assert complete(shot, ["depth"]) is shot
-    with pytest.raises(InputError, match="no colour pass.*rgb/"):
+    with pytest.raises(InputError, match=r"no colour pass.*rgb/"):
         complete(shot, ["colour"])
 
 

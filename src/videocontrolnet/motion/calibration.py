@@ -160,7 +160,7 @@ def fit_travel(flow: Array, depth: Array, focal: float) -> Travel | None:
     before, after = (intrinsics_for((width, height), f * zoom, (p[8], p[9])) for zoom in (1, np.exp(p[6])))
     spread = np.ptp(points[0, weights >= min(0.3, weights.max())]) / width
     sky = after @ _rotations(p[None, :3])[0] @ np.linalg.inv(before)
-    return Travel(sky, after @ p[3:6] / usual, f, _errors(information)[7], bool(spread > 0.8))
+    return Travel(sky, after @ p[3:6] / usual, f, _errors(information)[7], bool(spread > 0.9))
 
 
 def choose_sky(travel: Travel | None, turned: Array | None, error: float, size: tuple[int, int]) -> Array:

@@ -51,7 +51,7 @@ class Arrivals:
         seen = self.returns(back, tolerance)
         if depths is not None:
             near = 1 / self.thin(depths[0])
-            nearer = self.there(1 / depths[1], False) > (1 + JUMP / 2) * near
+            nearer = self._nearer_edge(near, 1 / depths[1])
             seen &= ~nearer
         index, x, y = where(~seen & self.inside())
         corners, weights = self._corners(self._x.ravel()[index], self._y.ravel()[index])
@@ -63,8 +63,9 @@ class Arrivals:
             return seen
         found, each = 1 / depths[1].ravel()[corners], np.arange(len(index))
         same = found[np.where(home, np.abs(found - near[y, x]), np.inf).argmin(0), each]
+        behind = 1 - JUMP if cautious else 1 + JUMP / 2
         in_front = found > (1 + JUMP) * same
-        cover = (weights * np.where(home, nearer[y, x] & in_front, found >= (1 - JUMP) * same)).sum(0)
+        cover = (weights * np.where(home, nearer[y, x] & in_front, found >= behind * same)).sum(0)
         # A surface that only brushes the point covers it if, followed back, it starts where one stood in front.
         front = (weights * in_front).argmax(0)
         start, shares = self._corners(*(gaps[:, front, each] + np.stack([x, y]) * self._stride))
@@ -100,6 +101,11 @@ class Arrivals:
     def colour_change(self, colour: Array, other: Array) -> Array:
         """The greatest change of a channel along the flow. The paper's appendix thresholds this for occlusion."""
         return np.abs(self.there(other[:3], False) - self.thin(colour[:3])).max(0)
+
+    def _nearer_edge(self, near: Array, other: Array) -> Array:
+        """Where the other frame's inverse depth is greater and bends, which it does not on a plane that approaches."""
+        found, bend = self.there(other, False), self.there(np.abs(cv2.Laplacian(other, cv2.CV_32F)), False)
+        return (found > (1 + JUMP / 2) * near) & (bend > JUMP / 2 * found)
 
     def _corners(self, x: Array, y: Array) -> tuple[Array, Array]:
         """[4,N] the flat indices of the pixels around positions, and their bilinear weights."""

@@ -117,7 +117,9 @@ def select(folder: Path, passes: list[Pass], settings: ShotSettings, file: Path 
     chosen = {anchor.role: anchor}
     for role in ("depth", "normal", "colour", "index", "position"):
         fitting = [each for each in own if each.role == role]
-        ranks = [(each.kinship(anchor)[:2], each.trust, each.kinship(anchor)) for each in fitting]
+        ranks = [
+            (_as_seen(each, anchor), each.kinship(anchor)[:2], each.trust, each.kinship(anchor)) for each in fitting
+        ]
         best = [each for each, rank in zip(fitting, ranks, strict=True) if rank == max(ranks)]
         if len(best) > 1 and role == "depth":
             raise InputError(
@@ -129,6 +131,12 @@ def select(folder: Path, passes: list[Pass], settings: ShotSettings, file: Path 
     if "depth" not in chosen:
         raise _lacking(folder, own, NO_DEPTH)
     return chosen
+
+
+def _as_seen(each: Pass, anchor: Pass) -> bool:
+    """Whether it is a picture of every frame in rgb/, which unlike Combined has the artist's view transform."""
+    beside = each.sequence.pattern.parent == anchor.sequence.pattern.parent / "rgb"
+    return beside and not each.channels and each.sequence.files.keys() == anchor.sequence.files.keys()
 
 
 def _anchors(passes: list[Pass]) -> list[Pass]:
@@ -158,7 +166,8 @@ def _belongs(each: Pass, anchor: Pass, anchors: list[Pass]) -> bool:
         return False
     if each.trust == anchor.trust == BLENDERS and each.layer != anchor.layer:
         return False
-    if each.sequence is anchor.sequence or (each.trust >= SURE and len(each.sequence.files) > 1):
+    spare = not each.channels and anchor.trust == BLENDERS  # a multilayer file has Combined to fall back on
+    if each.sequence is anchor.sequence or (each.trust >= SURE and len(each.sequence.files) > 1 and not spare):
         return True  # if it does not fit the others, that is a fault to report
     shared = each.sequence.files.keys() & anchor.sequence.files.keys()
     return 2 * len(shared) >= len(anchor.sequence.files) and (
@@ -245,9 +254,8 @@ def _vector_role(values: Array, last_letter: str, hint: str) -> tuple[str, int]:
     grey = np.mean(np.ptp(three, axis=0) <= 0.02 * length) > 0.99
     # A vector's two halves are much alike; colour with a soft alpha has no such symmetry, and no negative values.
     halves = len(values) > 3 and np.abs(values[:2] - values[2:]).mean() < 0.1 * np.abs(values).mean()
-    vector_like = hint == "vector" or (
-        not grey and (halves or values.min() < -0.05 or np.abs(fourth - 0.5).max() > 0.52)
-    )
+    no_alpha = np.abs(fourth - 0.5).max() > 0.52 or fourth.max() < 0.5
+    vector_like = hint == "vector" or no_alpha or (not grey and (halves or values.min() < -0.05))
     if last_letter == "W" or (vector_like and not coverage):
         return ("vector", SURE if last_letter == "W" else SEEN) if length.max() < 1e6 else ("", GUESSED)
     if grey:

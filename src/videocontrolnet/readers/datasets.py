@@ -96,6 +96,8 @@ def _table(file: Path, columns: int) -> Array:
     try:
         rows = [line.split() for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
         rows = rows[1:] if rows and rows[0][0].lower() in ("frame", "#") else rows
+        if not rows:
+            raise ValueError("it is empty")
         if any(len(row) != columns for row in rows):
             raise ValueError(f"each line should have {columns} numbers with spaces between")
         table = np.array(rows, np.float64).reshape(-1, columns)
@@ -223,9 +225,10 @@ class _TartanAir(PassFiles):
         }
         size, poses = measure(next(iter(passes["colour"].values()))), run / f"pose_{camera}.txt"
         lens, table = intrinsics_for(size, size[0] / 2), _table(poses, 7)
-        if len(table) and (len(table) <= max(passes["colour"]) or not table[:, 3:].any(1).all()):
+        first = min(passes["colour"]) if len(table) == len(passes["colour"]) else 0  # cut to the frames, or whole
+        if len(table) and (len(table) <= max(passes["colour"]) - first or not table[:, 3:].any(1).all()):
             raise InputError(f"{poses} has {len(table)} lines, but needs a pose for every frame; copy it again.")
-        views = {n: _tartanair_view(lens, table[n]) if len(table) else View(lens) for n in passes["colour"]}
+        views = {n: _tartanair_view(lens, table[n - first]) if len(table) else View(lens) for n in passes["colour"]}
         super().__init__("TartanAir", run, passes, views, None)
         self.files += (poses,) * poses.is_file()
         if passes["flow"] and self.file("flow", 0).suffix.lower() == ".png":

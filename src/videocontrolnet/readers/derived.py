@@ -165,20 +165,23 @@ class DerivedShot(Shot):
     def _share_kept(self, t: int) -> float:
         """How much of frame t's surface the flow finds again in the next frame."""
         flow, counted = self._flow[1](t)
-        stride = stride_for(flow.shape, CUT_POINTS)
-        arrivals = Arrivals(flow, stride)
-        kept, counted = arrivals.inside(), arrivals.thin(counted)
-        if "flow_backward" in self.source.found:
-            kept &= arrivals.returns(self._flow[-1](t + 1)[0])
-        elif "colour" in self.passes:
-            kept &= arrivals.colour_change(self.source.planes(t), self.source.planes(t + 1)) < GROSS_COLOUR_CHANGE
+        arrivals = Arrivals(flow, stride_for(flow.shape, CUT_POINTS))
+        followed, counted = arrivals.inside(), arrivals.thin(counted)
+        alike = np.ones_like(followed)
         if (hidden := self.source.hidden(t)) is not None:
-            kept &= ~arrivals.thin(hidden)
+            followed &= ~arrivals.thin(hidden)
+        if "flow_backward" in self.source.found:
+            followed &= arrivals.returns(self._flow[-1](t + 1)[0])
+        elif "colour" in self.passes:
+            alike &= arrivals.colour_change(self.source.planes(t), self.source.planes(t + 1)) < GROSS_COLOUR_CHANGE
         if "depth" in self.passes:
-            kept &= arrivals.same_depth(self._depth(t), self._depth(t + 1))
+            alike &= arrivals.same_depth(self._depth(t), self._depth(t + 1))
             surface = np.isfinite(arrivals.thin(self._depth(t))) | np.isfinite(arrivals.there(self._depth(t + 1)))
             counted = counted & surface if surface.mean() > 0.2 else counted
-        return float(kept[counted].mean()) if counted.any() else 0.0
+        if not counted.any():
+            return 0.0
+        # Light may flicker and depth be scaled anew in every frame, so those two make a cut only by standing out.
+        return float(max((followed & alike)[counted].mean(), min(followed[counted].mean(), NOTHING_KEPT)))
 
     def _share_matched(self, t: int) -> float:
         """How much of frame t's texture has a match in the next frame. Flat areas match anything, even at a cut."""

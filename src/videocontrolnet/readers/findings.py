@@ -50,7 +50,9 @@ def examine(shot: DerivedShot, whole: bool = False, report: Report = ignore) -> 
     measured = _measure(shot, steady)
     if len(shot) > 1:
         between = [f"cut between frames {shot.numbers[t]} and {shot.numbers[t + 1]}" for t in cuts]
-        measured["continuity"] = "; ".join(between) or "one unbroken take"
+        measured["continuity"] = "; ".join(between) or "one unbroken take" + " where it was read" * (
+            len(pairs) < len(shot) - 1
+        )
     notes = list(shot.source.notes.values())
     if len(pairs) < len(shot) - 1:
         notes.append(

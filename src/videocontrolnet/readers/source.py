@@ -101,7 +101,7 @@ def samples(count: int, most: int = 2) -> list[int]:
 
 def size_jumps(sizes: Sequence[Any]) -> list[int]:
     """Each t but the last, by how much the next frame's compressed sizes differ, which they do at a cut."""
-    jumps = np.abs(np.diff(np.log1p(np.reshape(sizes, (len(sizes), -1))), axis=0)).mean(1)
+    jumps = np.abs(np.diff(np.sqrt(np.reshape(sizes, (len(sizes), -1))), axis=0)).mean(1)
     return np.argsort(-jumps, kind="stable").tolist()
 
 

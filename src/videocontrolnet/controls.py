@@ -13,6 +13,7 @@ from videocontrolnet.shot import Shot
 
 CANNY_THRESHOLDS = (100, 200)  # those of ControlNet's own annotator
 CREASE = 0.8  # the cosine between neighbouring normals below which an edge is drawn
+FARTHEST = 0.4  # black lies beyond the farthest surface, which a model would otherwise paint as sky
 RANGE_FRAMES = 24  # the standard deviation of the depth range's smoothing in time
 RANGE_SAMPLES = 20_000
 
@@ -25,7 +26,7 @@ def inverse_depth_range(depth: Tensor) -> tuple[float, float]:
     if not len(near):
         return 0.0, 0.0
     low, high = torch.quantile(near, near.new_tensor([0.01, 0.99])).tolist()
-    return min(low, high / 2), high
+    return FARTHEST * low, high
 
 
 def steady_ranges(ranges: Sequence[tuple[float, float]], cuts: Sequence[int]) -> list[tuple[float, float]]:

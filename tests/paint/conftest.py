@@ -10,7 +10,7 @@ def paint_with(monkeypatch):
 
     def use(picture):
         def sample_keys(job, times, paint, kept, style=None):
-            return torch.stack([picture(job.shot, t) for t in times]).lerp(paint, kept)
+            return torch.stack([picture(job.shot, t) for t in times]).lerp(paint, kept.floor())
 
         monkeypatch.setattr(painter, "sample_keys", sample_keys)
 

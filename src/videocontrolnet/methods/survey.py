@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from threading import Lock
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from videocontrolnet.controls import inverse_depth_range, steady_ranges
 from videocontrolnet.motion.rigid import camera_matrix, rescaling
+from videocontrolnet.output.files import writing
 from videocontrolnet.progress import Progress, Report
 from videocontrolnet.shot import Motion, Shot
 
@@ -55,7 +57,8 @@ class Survey(Shot):
         looks = read_ahead(lambda t: (*_look(thin, t), camera_matrix(shot.camera(t))), range(len(shot)))
         for t, (planes, cut, camera) in enumerate(looks):
             self.cameras.append(None if camera is None else rescaling(1 / self.stride) @ camera)
-            self._file.write(planes.numpy().tobytes())
+            with writing(Path(tempfile.gettempdir())):
+                self._file.write(planes.numpy().tobytes())
             self.cuts += [t] * cut
             ranges.append(inverse_depth_range(planes[0]))
             report(Progress("Reading", t + 1, len(shot)))

@@ -1,8 +1,17 @@
 """Reading fields at fractional positions, and at other sizes."""
 
+from functools import lru_cache
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+@lru_cache(64)
+def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """A small tensor, kept because each copy to a device waits for that device."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def pixel_grid(height: int, width: int, device: torch.device | str = "cpu") -> Tensor:
@@ -19,13 +28,17 @@ def inside(xy: Tensor, height: int, width: int) -> Tensor:
 def sample(field: Tensor, xy: Tensor, mode: str = "bilinear") -> Tensor:
     """A field [C,H,W] at positions [2,...], as [C,...]. `mode` is nearest, bilinear or bicubic; edges repeat."""
     height, width = field.shape[-2:]
-    x = (xy[0] * (2 / width) + (1 / width - 1)).flatten()
-    y = (xy[1] * (2 / height) + (1 / height - 1)).flatten()
-    # torch's CPU kernel spreads only a batch over its threads, so the points go in as one.
-    parts = 2 if field.is_cpu and len(x) % 2 == 0 and not field.requires_grad else 1
-    grid = torch.stack([x, y], -1).view(parts, 1, -1 if len(x) else 0, 2)
-    found = F.grid_sample(field.expand(parts, -1, -1, -1), grid, mode, "border", align_corners=False)
-    return found.transpose(0, 1).reshape(len(field), *xy.shape[1:])
+    scale = constant((2 / width, 2 / height), xy.device)[:, None]
+    grid = torch.addcmul(scale / 2 - 1, xy.reshape(2, -1), scale)
+    # torch's CPU kernel spreads only a batch over its threads, so a large job goes in as a batch of channels.
+    parts = 2 if field.is_cpu and len(field) % 2 == 0 and grid.numel() > 2**17 else 1
+    batch, grid = field.unflatten(0, (parts, -1)), grid.T.expand(parts, 1, -1, -1)
+    return F.grid_sample(batch, grid, mode, "border", align_corners=False).reshape(len(field), *xy.shape[1:])
+
+
+def pick(field: Tensor, index: Tensor) -> Tensor:
+    """A field [...,H,W] at the pixels with these flat indices."""
+    return field.flatten(-2).index_select(-1, index.flatten()).view(*field.shape[:-2], *index.shape)
 
 
 def resize(images: Tensor, size: tuple[int, int], mode: str = "bicubic") -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.motion.sampling import pixel_grid, sample
+from videocontrolnet.motion.sampling import constant, pixel_grid, sample
 
 JUMP = 0.05  # of inverse depth
 TAPS = (-1.6, -0.7, 0.0, 0.7, 1.6)  # pixels along a silhouette
@@ -60,8 +60,8 @@ def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
     around = sample(near[None], xy[:, None] + offsets[..., None], "nearest")[0]
     in_front = (around > (around.amax(0) + around.amin(0)) / 2).float()
     across = (offsets * torch.exp(-offsets.square().sum(0) / 4)) @ in_front
-    along = across.flip(0) * across.new_tensor([[-1], [1]]) / across.norm(dim=0).clamp_min(1)
-    taps = sample(image, xy[:, None] + along[:, None] * along.new_tensor(TAPS)[:, None])
+    along = across.flip(0) * constant((-1, 1), rim.device)[:, None] / across.norm(dim=0).clamp_min(1)
+    taps = sample(image, xy[:, None] + along[:, None] * constant(TAPS, rim.device)[:, None])
     smoothed = image.clone()
     smoothed[:, y, x] = taps.mean(1)
     return smoothed

@@ -7,14 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.methods.paint.key import ORIGIN_GAP, Key
-from videocontrolnet.methods.paint.tracking import JUMP, SAME_DEPTH
+from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import inside, resize, sample
-from videocontrolnet.motion.tracks import sample_piecewise
+from videocontrolnet.motion.sampling import resize
 
 GOOD = 0.5  # the trust from which a key keeps paint and does not paint again
-LAST_RESORT = 1e-3  # the trust of poor paint, which is still better than a hole
+BLURRED = 0.1  # the trust of paint that is right but stretched: it guides the colours of the new
+LAST_RESORT = 1e-3  # the trust of wrong paint, which is still better than a hole
 MAGNIFIED = (1.4, 2.2)  # trust falls from 1 to 0 as paint is stretched by this much
 CLEARED = (0.34, 0.84)  # and as a silhouette moves away from it by this share of the band
 SHRUNK = 2.0  # a key takes over paint that is this much smaller than it was painted, so that it can shrink on
@@ -33,15 +32,12 @@ class Carried(NamedTuple):
 
 
 def carry(key: Key, track: Tensor, view: View) -> Carried:
-    grid = view.views.grid
-    place = grid + track[:2]
-    home = sample_piecewise(key.home, place, JUMP)[0]
-    origin, offset, clearance = (home[2] / ORIGIN_GAP).round_(), home[:2] + track[:2], home[3] * 4
-    found = (track[3] > 0.5) & inside(place, *key.near.shape) & (origin >= 0)
-    if view.views.solid:
-        found &= view.same_depth(track[2], sample(key.near[None], place, "nearest")[0], SAME_DEPTH)
+    place = view.views.grid + track[:2]
+    origin, offset, clearance = key.home(place)
+    offset += track[:2]
+    found = (track[3] > (0.2 if view.views.solid else 0.5)) & (origin >= 0) & key.shows(place, track[2], view)
     slope = slope_of(offset)
-    sharp = _falling(1 / scales(slope)[0].clamp_min(0.01), *MAGNIFIED)
+    sharp = _falling(1 / scales(slope)[0].clamp_min(0.01), *MAGNIFIED).clamp_min_(BLURRED)
     trust = _falling(view.clearance - clearance, *CLEARED).mul_(resize(sharp, view.views.shot.size, "bilinear"))
     return Carried(trust.clamp_min_(LAST_RESORT).mul_(found), origin, offset, clearance, slope)
 
@@ -106,4 +102,4 @@ def slope_of(offset: Tensor) -> Tensor:
         parts.append(left.where(left_size < right_size, right) * (torch.minimum(left_size, right_size) < 4))
     parts[0][0] += 1
     parts[1][1] += 1
-    return torch.cat(parts)
+    return F.avg_pool2d(torch.cat(parts), 3, 1, 1, count_include_pad=False)

@@ -6,9 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from videocontrolnet.methods.paint.views import View
+from videocontrolnet.motion.sampling import inside, sample
+from videocontrolnet.motion.silhouettes import bend, dilate
 from videocontrolnet.output.store import Store
 
-ORIGIN_GAP = 8  # sets origins so far apart that sampling takes a change of origin for a jump
+SAME_DEPTH = 0.015
 
 
 @dataclass
@@ -23,10 +26,28 @@ class Key:
     still: Tensor  # [H,W] true where the surface moves with the camera alone
     picture: Tensor  # [C,H,W] paint, then the shot's own colour if it is used. No channels while planning
 
+    def shows(self, place: Tensor, near: Tensor, view: View) -> Tensor:
+        """Whether the points with these positions [2,...] and inverse depths are what the key sees there."""
+        smooth, nearest = (sample(self.near[None], place, mode)[0] for mode in ("bilinear", "nearest"))
+        level = view.same_depth(near, smooth, SAME_DEPTH) | view.same_depth(near, nearest, SAME_DEPTH)
+        return level & inside(place, *self.near.shape)
+
+    def home(self, place: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The origin, offset and clearance at positions [2,H,W]."""
+        if self._all_own:
+            return torch.full_like(place[0], self.t), torch.zeros_like(place), sample(self.clearance[None], place)[0]
+        smooth, nearest = sample(self._fields[:3], place), sample(self._fields, place, "nearest")
+        return nearest[3], nearest[:2].where(nearest[4] > 0, smooth[:2]), smooth[2]
+
     @cached_property
-    def home(self) -> Tensor:
-        """[4,H,W] offset, origin and clearance, to be sampled at once."""
-        return torch.cat([self.offset, self.origin[None] * ORIGIN_GAP, self.clearance[None] / 4])
+    def _all_own(self) -> bool:
+        return bool((self.origin == self.t).all())
+
+    @cached_property
+    def _fields(self) -> Tensor:
+        """[5,H,W] offset, clearance, origin, and the seams across which offsets must not be interpolated."""
+        seams = dilate(jumps(self.origin, self.offset) > 1, 1)
+        return torch.cat([self.offset, torch.stack([self.clearance, self.origin, seams])])
 
     @cached_property
     def origins(self) -> list[int]:
@@ -38,6 +59,11 @@ class Key:
     @classmethod
     def load(cls, store: Store, t: int, device: torch.device) -> "Key":
         return cls(t, **{name: tensor.to(device) for name, tensor in store.load(stored_name(t)).items()})
+
+
+def jumps(origin: Tensor, offset: Tensor) -> Tensor:
+    """[H,W] how far apart, in pixels, each pixel and its neighbours were painted."""
+    return bend(torch.cat([offset, origin[None] * 100])).amax(0)
 
 
 def stored_name(t: int) -> str:

@@ -9,16 +9,17 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Reference
 from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, settle
-from videocontrolnet.methods.paint.key import Key
+from videocontrolnet.methods.paint.carrying import BLURRED, GOOD, LAST_RESORT, Carried, best, carry, nothing, settle
+from videocontrolnet.methods.paint.key import Key, jumps
 from videocontrolnet.methods.paint.palette import Palette, relight
 from videocontrolnet.methods.paint.plan import Plan, Planned
-from videocontrolnet.methods.paint.sampling import sample_keys
+from videocontrolnet.methods.paint.sampling import GUIDE, sample_keys
 from videocontrolnet.methods.paint.tracking import own_track, recalled_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
-from videocontrolnet.motion.filling import mend
-from videocontrolnet.motion.sampling import resize
-from videocontrolnet.motion.silhouettes import antialias
+from videocontrolnet.motion.filling import mend, redraw
+from videocontrolnet.motion.sampling import pick, resize
+
+GHOST = 0.02  # the weight of wrong paint against mending, which so wins within about four pixels of good paint
 
 
 class Painter:
@@ -38,7 +39,8 @@ class Painter:
         views, carrieds, paints = zip(*map(self._gather, batch), strict=True)
         pictures = torch.stack(paints)
         if batch[0].painted:
-            kept = torch.stack([carried.trust[None] >= GOOD for carried in carrieds]).float()
+            trust = torch.stack([carried.trust[None] for carried in carrieds])
+            kept = torch.where(trust >= GOOD, 1.0, GUIDE * (trust >= 0.9 * BLURRED))
             style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
             pictures = sample_keys(self._job, [key.t for key in batch], pictures, kept, style)
         for key, view, carried, picture in zip(batch, views, carrieds, pictures, strict=True):
@@ -80,8 +82,12 @@ class Painter:
         palette = Palette(parents + recalled, self._key)
         options = (carry(key, track, view) for key, track in zip(parents + recalled, found, strict=True))
         carried = best([palette.checked(option, view) for option in options])
-        holes = (carried.trust == 0) & (not planned.painted)
-        return view, carried, self._finish(palette.picture(carried, view), holes, view)
+        picture = palette.picture(carried, view)
+        return (
+            view,
+            carried,
+            self._light(picture, view) if planned.painted else self._finish(picture, carried.trust, view),
+        )
 
     def _store(self, view: View, carried: Carried, painted: bool, picture: Tensor) -> None:
         sheet = picture if view.colour is None else torch.cat([picture, view.colour])
@@ -90,18 +96,22 @@ class Painter:
     def _frame(self, palette: Palette, view: View, sources: Sequence[tuple[Key, Tensor, float]]) -> Tensor:
         """The paint of the keys on both sides. Mostly they hold the same; where not, one fades into the other."""
         (early, weight), *others = [(palette.checked(carry(k, track, view), view), w) for k, track, w in sources]
-        picture, holes = palette.picture(early, view), early.trust == 0
+        picture, trust = palette.picture(early, view), early.trust
         for late, late_weight in others:
-            index = ((late.trust > 0) & (holes | (late.origin != early.origin))).flatten().nonzero()[:, 0]
-            mine, theirs = early.trust.flatten()[index] * weight, late.trust.flatten()[index] * late_weight
-            flat = picture.view(len(picture), -1)
-            flat[:, index] = flat[:, index].lerp(palette.colours(late, view, index), theirs / (mine + theirs))
-            holes &= late.trust == 0
-        picture = self._finish(picture, holes, view)
-        if self._views.solid and sources[0][0].origins != [view.t]:
-            picture = antialias(picture, view.near, view.rim)
+            index = ((late.trust > 0) & ((early.trust == 0) | (late.origin != early.origin))).flatten().nonzero()[:, 0]
+            mine, theirs = pick(early.trust, index) * weight, pick(late.trust, index) * late_weight
+            blend = pick(picture, index).lerp(palette.colours(late, view, index), theirs / (mine + theirs))
+            picture.view(len(picture), -1)[:, index] = blend
+            trust = torch.maximum(trust, late.trust)
+        picture = self._finish(picture, trust, view)
+        if self._views.solid:
+            # A silhouette stays as it was painted until its two sides move apart.
+            parted = (jumps(early.origin, early.offset) - 0.5).clamp_(0, 1)
+            picture = picture.lerp(redraw(picture, view.near, view.rim & (parted > 0), view.rim), parted)
         return picture.clamp_(0, 1)
 
-    def _finish(self, picture: Tensor, holes: Tensor, view: View) -> Tensor:
-        picture = mend(picture, holes, view.near)
+    def _finish(self, picture: Tensor, trust: Tensor, view: View) -> Tensor:
+        return self._light(mend(picture, trust < 2 * LAST_RESORT, view.near, trust * (GHOST / LAST_RESORT)), view)
+
+    def _light(self, picture: Tensor, view: View) -> Tensor:
         return relight(picture, view, max(1, round(self._cell / 4))) if self._lit else picture[:3]

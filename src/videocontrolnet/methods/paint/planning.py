@@ -1,7 +1,9 @@
 """Choosing keys from geometry alone, by rehearsing the whole method on the survey's thumbnail with no paint."""
 
 import heapq
-from collections.abc import Sequence
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -25,11 +27,14 @@ MAX_SPAN = {True: 24, False: 8}  # frames between keys, by whether motion is exa
 WIDE_HOLES = 2e-3  # a frame with this much unpainted surface, three thumbnail pixels wide or more, becomes a key
 POOR = 0.03  # as does one with this much that lacks good paint
 WORTH_PAINTING = 0.004
-WORTH_RECALLING = 0.001
+WORTH_RECALLING = 0.001  # from a key that comes before this one anyway
+WORTH_WAITING = 0.01  # from any other, since the two can then not be painted at once
 RECALL_CANDIDATES = 12
 RECALLED = 3
+REMEMBERED = 16  # anchors, and as many other keys
+SPANS_BEHIND = 4  # so that a key between anchors can recall the next anchors too
 BAND = 2  # thumbnail pixels
-ZOOM = 0.1  # the change in log size that moves the root from the middle to where surfaces are largest
+ZOOM = 0.15  # the change in log size that moves the root from the middle to where surfaces are largest
 
 
 def make_plan(survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
@@ -38,22 +43,14 @@ def make_plan(survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
     takes = [range(start, stop) for start, stop in pairwise(edges)]
     takes.sort(key=lambda take: (not (fixed and fixed[0] in take), -len(take)))
     cameras = _cameras(survey)
-    views = Views(survey, survey.cuts, cameras, BAND, keep=ANCHOR_GAP + 2)
+    views = Views(survey, survey.cuts, cameras, BAND)
     keys: list[Planned] = []
     done = 0
     for take in takes:
         rehearsal = _Rehearsal(views)
-        seeds = [t for t in fixed if t in take] or [_largest(survey, take)]
-        for t in seeds:
-            rehearsal.add(views[t], [])
-        stretches = [(min(seeds), take[0]), *pairwise(sorted(seeds)), (max(seeds), take[-1])]
-        for start, stop in stretches:
-            while start != stop:
-                report(Progress("Planning", done, len(survey)))
-                start, last = rehearsal.advance(start, stop, stop in seeds), start
-                done += abs(start - last)
+        for frames in rehearsal.run(take, [t for t in fixed if t in take] or [_largest(survey, take)]):
+            report(Progress("Planning", done := done + frames, len(survey)))
         keys += rehearsal.planned
-    report(Progress("Planning", len(survey), len(survey)))
     return Plan(tuple(keys), rescaling(survey.stride) @ cameras)
 
 
@@ -96,43 +93,64 @@ class _Rehearsal:
         self.planned: list[Planned] = []
         self._views = views
         self._keys: dict[int, Key] = {}
-        self._lasting: set[int] = set()
+        self._before: dict[int, set[int]] = {}  # the keys that each depends on
+        self._anchors: deque[int] = deque(maxlen=REMEMBERED)
 
-    def advance(self, start: int, stop: int, stop_is_key: bool) -> int:
-        """Add the next anchor from `start` towards `stop`, and the keys between. Return its frame."""
+    def run(self, take: range, roots: Sequence[int]) -> Iterator[int]:
+        """Anchors go outward from the roots, and the keys between follow some way behind. Yields counts of frames."""
+        for t in roots:
+            self._add(self._views[t], [])
+        heads = deque([(min(roots), take[0]), *pairwise(sorted(roots)), (max(roots), take[-1])])
+        spans: deque[tuple[int, int, dict[int, Carried]]] = deque()
+        yield 1
+        while heads or spans:
+            if heads and len(spans) < SPANS_BEHIND:
+                start, stop = heads.popleft()
+                if start != stop:
+                    anchor, ahead = self._advance(start, stop)
+                    heads.append((anchor, stop))
+                    spans.append((start, anchor, ahead))
+            else:
+                a, b, ahead = spans.popleft()
+                self._fill(a, b, ahead, self._reach(b, a))
+                self._forget({*roots, *self._anchors, *(t for t, _ in heads), *(t for s in spans for t in s[:2])})
+                yield abs(b - a)
+
+    def _advance(self, start: int, stop: int) -> tuple[int, dict[int, Carried]]:
+        """Add the next anchor from `start` towards `stop`. Return it, and what `start` gives each frame up to it."""
         key, ahead = self._keys[start], {}
-        hops = -(-abs(stop - start) // ANCHOR_GAP)
-        for view, track in tracks(key, self._views, start + round((stop - start) / hops)):
+        for view, track in tracks(key, self._views, _even_step(start, stop, ANCHOR_GAP)):
             carried = carry(key, track, view)
             shrunk = (scales(slope_of(track[:2]))[1] > ANCHOR_SHRUNK[0]) & (carried.trust > 0)
             if ahead and (_area(carried.trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
                 break
             ahead[view.t] = carried
-        hops = -(-abs(stop - start) // len(ahead))  # even steps leave no short one at the end
-        anchor = start + round((stop - start) / hops)
-        if not (anchor == stop and stop_is_key):
-            self.add(self._views[anchor], [(start, ahead[anchor])])
-        self._fill(start, anchor, ahead, self._reach(anchor, start))
-        self._forget(anchor)
-        return anchor
+        anchor = _even_step(start, stop, len(ahead))
+        if anchor not in self._keys:
+            self._add(self._views[anchor], [(start, ahead[anchor])])
+            self._anchors.append(anchor)
+        return anchor, ahead
 
-    def add(self, view: View, parents: Sequence[tuple[int, Carried]]) -> None:
+    def _add(self, view: View, parents: Sequence[tuple[int, Carried]]) -> None:
         carried = best([carried for _, carried in parents] or [nothing(view)])
+        beside = tuple(t for t, _ in parents)
+        before = set(beside).union(*(self._before[t] for t in beside))
+        others = self._keys.keys() - beside if parents and self._views.solid else set()
         recalled: list[int] = []
-        others = self._keys.keys() - {t for t, _ in parents} if parents and self._views.solid else set()
-        for t in heapq.nsmallest(RECALL_CANDIDATES, sorted(others), lambda t: abs(t - view.t)):
-            if len(recalled) == RECALLED or _area(carried.trust < GOOD) < WORTH_RECALLING:
+        nearest = heapq.nsmallest(RECALL_CANDIDATES, sorted(others), lambda t: abs(t - view.t))
+        for t in sorted(nearest, key=lambda t: t not in before):
+            worth = WORTH_RECALLING if t in before or (len(parents) == 2 and t in self._anchors) else WORTH_WAITING
+            if len(recalled) == RECALLED or _area(carried.trust < GOOD) < worth:
                 break
             other = carry(self._keys[t], recalled_track(self._keys[t], view), view)
-            if _area((other.trust >= GOOD) & (carried.trust < GOOD)) > WORTH_RECALLING:
+            if _area((other.trust >= GOOD) & (carried.trust < GOOD)) > worth:
                 carried = best([carried, other])
                 recalled.append(t)
+        self._before[view.t] = before.union(recalled, *(self._before[t] for t in recalled)) & self._keys.keys()
         painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > 0
         painted |= not self._views.shot.exact  # only the colours will show where estimated motion went wrong
         self._keys[view.t] = settle(view, carried, painted, torch.empty(0))
-        self.planned.append(Planned(view.t, painted, tuple(t for t, _ in parents), tuple(recalled)))
-        if not parents:
-            self._lasting.add(view.t)
+        self.planned.append(Planned(view.t, painted, beside, tuple(recalled)))
 
     def _reach(self, start: int, stop: int) -> dict[int, Carried]:
         key = self._keys[start]
@@ -148,14 +166,19 @@ class _Rehearsal:
             t = (a + b) // 2
         else:
             return
-        self.add(self._views[t], [(a, from_a[t]), (b, from_b[t])])
+        self._add(self._views[t], [(a, from_a[t]), (b, from_b[t])])
         self._fill(a, t, from_a, self._reach(t, a))
         self._fill(t, b, self._reach(t, b), from_b)
 
-    def _forget(self, t: int) -> None:
-        """Keep the roots and the keys near frame t, so that memory does not grow with length."""
-        for far in sorted(self._keys.keys() - self._lasting, key=lambda key: abs(key - t))[2 * RECALL_CANDIDATES :]:
-            del self._keys[far]
+    def _forget(self, needed: set[int]) -> None:
+        """Keep only the latest of the other keys, so that memory does not grow with length."""
+        for t in [t for t in self._keys if t not in needed][:-REMEMBERED]:
+            del self._keys[t], self._before[t]
+
+
+def _even_step(start: int, stop: int, most: int) -> int:
+    """The first of the fewest equal steps of at most `most` frames, which leave no short one at the end."""
+    return start + round((stop - start) / math.ceil(abs(stop - start) / most))
 
 
 def _need(trust: Tensor, view: View) -> float:

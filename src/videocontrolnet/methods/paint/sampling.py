@@ -6,21 +6,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.diffusion.protocols import Codec, Reference, Step
+from videocontrolnet.diffusion.protocols import Reference, Step
 from videocontrolnet.diffusion.sampler import Steer, denoise, diffuse
 from videocontrolnet.diffusion.tiles import tiled
 from videocontrolnet.methods.job import Job
-from videocontrolnet.motion.filling import spread
+from videocontrolnet.motion.filling import mend, spread
 from videocontrolnet.motion.sampling import resize
+from videocontrolnet.motion.silhouettes import silhouettes
 
-HELD = 0.9  # the share of the steps, from the first, at which paint is held
-LEADING = 0.5  # and at which new surface is also drawn towards its colour
+GUIDE = 0.15  # the weight of paint that only guides: new pixels take its broad colours
+GUIDED = 0.7  # the share of the steps, from the first, at which it is held
+HELD = 0.9  # and at which kept paint is
+UNDERCOAT = 1e-3  # the smaller, the further it reaches
+LEADING = 0.4  # and at which new surface is also drawn towards its colour
 
 
 def sample_keys(job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, style: Reference | None = None) -> Tensor:
     """[B,3,H,W] pictures that are `paint` [B,3,H,W] where `kept` [B,1,H,W] is 1, and go on from it elsewhere."""
     predict = job.denoiser.bind(job.controls(times), style)
-    steer = _holding(job.model.fast_codec, paint, kept, job.size, job.steps)
+    steer = _holding(job, times, paint, kept, job.size, job.steps)
     latents = denoise(predict, job.start(times, job.noise()), job.steps, job.settings.seed, steer)
     pictures = _join(job.finish(latents, times), paint, kept)
     if job.settings.refine and job.shot.size[0] > job.size[0]:
@@ -34,30 +38,54 @@ def _refine(job: Job, t: int, picture: Tensor, kept: Tensor) -> Tensor:
     size = job.whole_cells(*job.shot.size)
     predict = tiled(job.denoiser, job.controls([t], size), job.size, codec.cell)
     noisy = diffuse(codec.encode(resize(picture, size).clamp(0, 1)), job.noise("refine", size=size), steps[0])
-    steer = _holding(job.model.fast_codec, picture, kept, size, steps)
+    steer = _holding(job, [t], picture, kept, size, steps)
     return _join(job.finish(denoise(predict, noisy, steps, job.settings.seed, steer), [t]), picture, kept)
 
 
-def _holding(codec: Codec, paint: Tensor, kept: Tensor, size: tuple[int, int], steps: Sequence[Step]) -> Steer | None:
+def _holding(
+    job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, size: tuple[int, int], steps: Sequence[Step]
+) -> Steer | None:
     """Moves each clean estimate by what the paint changes in its encoding. The codec's own errors cancel."""
     if not kept.any():
         return None
-    weight = resize(kept, size, "bilinear")
-    target = (resize(paint * kept, size, "bilinear") / weight.clamp_min(1e-3)).clamp(0, 1)
-    reach = F.max_pool2d(weight, codec.cell)
+    codec = job.model.fast_codec
+    guided, firm = (resize(mask.float(), size, "bilinear") for mask in (kept > 0, kept == 1))
+    target = (resize(paint * (kept > 0), size, "bilinear") / guided.clamp_min(1e-3)).clamp(0, 1)
+    coats = torch.stack([_undercoat(job, *parts) for parts in zip(times, target, guided, strict=True)])
+    target, coated = coats[:, :3].lerp(target, guided), torch.maximum(coats[:, 3:], guided)
 
     def steer(clean: Tensor, index: int) -> Tensor:
-        if index >= max(1, round(HELD * len(steps))):
+        share = (index + 0.5) / len(steps)
+        if share > HELD:
             return clean
         image = codec.decode(clean).clamp(0, 1)
-        leading = index < LEADING * len(steps)
-        change = spread(target - image, weight) if leading else (target - image) * weight
+        if share < LEADING:
+            change, reach = spread(target - image, coated), torch.ones_like(clean)
+        else:
+            weight = guided if share < GUIDED else firm
+            change, reach = (target - image) * weight, F.max_pool2d(weight, codec.cell)
         held, free = codec.encode(torch.cat([(image + change).clamp(0, 1), image])).chunk(2)
-        return clean + (held - free) * (1 if leading else reach)
+        return clean + (held - free) * reach
 
     return steer
 
 
+def _undercoat(job: Job, t: int, paint: Tensor, weight: Tensor) -> Tensor:
+    """[4,h,w] each surface's paint drawn out into the new pixels beside it, and how far that reaches.
+
+    Begun from this, the model continues the ground behind an actor, and not the actor.
+    """
+    height, width = paint.shape[1:]
+    small = (2 * width // job.model.codec.cell, 2 * height // job.model.codec.cell)
+    depth = job.shot.depth(t) if job.shot.solid else torch.ones(height, width)
+    depth = resize(depth, small, "nearest-exact").to(paint.device)
+    known = (resize(weight, small, "bilinear")[0] > 0.9) & ~silhouettes(depth)
+    sheet = torch.cat([resize(paint, small, "bilinear"), torch.ones_like(depth)[None]]) * known
+    drawn = mend(sheet, ~known, 1 / depth, torch.full_like(depth, UNDERCOAT))
+    drawn[:3] /= drawn[3].clamp_min(1e-20)
+    return resize(drawn, (width, height), "bilinear")
+
+
 def _join(fresh: Tensor, paint: Tensor, kept: Tensor) -> Tensor:
     """The paint where it is kept, and elsewhere the fresh picture, shifted so that the two meet with no seam."""
-    return (fresh + spread((paint - fresh) * kept, kept)).clamp(0, 1)
+    return (fresh + spread((paint - fresh) * (kept > 0), kept)).clamp(0, 1)

@@ -13,13 +13,12 @@ from torch import Tensor
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.motion.rigid import reproject
-from videocontrolnet.motion.sampling import inside, sample
+from videocontrolnet.motion.sampling import constant, inside, pick, sample
 from videocontrolnet.motion.tracks import sample_piecewise
 
 LOST = (1e5, 1e5, 0.0, 0.0)  # so far off that interpolating towards it is seen as a jump
 JUMP = 0.6  # pixels
-SAME_DEPTH = 0.04
-NEXT_DEPTH = 0.12  # looser: a surface's depth changes from frame to frame
+NEXT_DEPTH = 0.12  # by this share a surface's depth may change from frame to frame
 
 
 def own_track(key: Key) -> Tensor:
@@ -41,7 +40,7 @@ def recalled_track(key: Key, view: View) -> Tensor:
 
 
 def _lost(like: Tensor) -> Tensor:
-    return like.new_tensor(LOST)[:, None]
+    return constant(LOST, like.device)[:, None]
 
 
 def _hop(track: Tensor, key: Key, here: View, there: View) -> Tensor:
@@ -59,27 +58,30 @@ def _hop(track: Tensor, key: Key, here: View, there: View) -> Tensor:
 def _pull_same_surface(track: Tensor, here: View, there: View, index: Tensor) -> Tensor:
     """[4,N] the track of some pixels, interpolated from only those neighbours that lie on their own surface.
 
-    With depth, one such neighbour is enough, so that tracks do not wear away along silhouettes; a point that this
+    With depth, a little of that surface is enough, so that tracks do not wear away along silhouettes; a point that this
     carries behind something in the key is caught there by its depth.
     """
     motion, (height, width) = here.motions[there.t], here.near.shape
-    flow = motion.flow.flatten(1)[:, index]
-    target = here.views.grid.flatten(1)[:, index] + flow
-    corners = target.floor()[:, None] + target.new_tensor([[0, 1, 0, 1], [0, 0, 1, 1]])[..., None]
+    flow = pick(motion.flow, index)
+    target = pick(here.views.grid, index) + flow
+    corners = target.floor()[:, None] + constant(((0, 1, 0, 1), (0, 0, 1, 1)), target.device)[..., None]
     weight = (1 - (corners - target[:, None]).abs()).prod(0) + 1e-3
     taps = corners[1].long().clamp(0, height - 1) * width + corners[0].long().clamp(0, width - 1)
-    values = track.flatten(1)[:, taps]
+    values = pick(track, taps)
 
-    returns = (there.motions[here.t].flow.flatten(1)[:, taps] + flow[:, None]).abs().amax(0)
-    same = (returns < 0.5 + 0.1 * flow.abs().amax(0)) & (values[3] > 0) & inside(target, height, width)
+    returns = (pick(there.motions[here.t].flow, taps) + flow[:, None]).abs().amax(0)
+    same = (returns < 0.5 + 0.1 * flow.abs().amax(0)) & inside(target, height, width)
+    visible = pick(motion.visible, index)
     if here.views.solid:
-        level = here.same_depth(here.near.flatten()[index], there.near.flatten()[taps], NEXT_DEPTH)
-        same &= level | ~(there.rim.flatten()[taps] | here.rim.flatten()[index])
-        sure = same.any(0).float()
+        level = here.same_depth(pick(here.near, index), pick(there.near, taps), NEXT_DEPTH)
+        same &= level | ~(pick(there.rim, taps) | pick(here.rim, index))
+        support = (weight * same).sum(0)
+        sure = (weight * same * values[3]).sum(0) / support.clamp_min(1e-9) * (visible | (support > 0.25))
     else:
-        sure = (weight * same * values[3]).sum(0).clamp_max(1) * motion.visible.flatten()[index]
+        sure = (weight * same * values[3]).sum(0).clamp_max(1) * visible
+    same &= values[3] > 0
 
-    lead = values[:2].gather(1, (weight * same).argmax(0).expand(2, 1, -1))
+    lead = values[:2].gather(1, (weight * same).max(0).indices.expand(2, 1, -1))
     weight = weight * (same & ((values[:2] - lead).abs().amax(0) < 4 * JUMP))
     found = (values * weight).sum(1) / weight.sum(0).clamp_min(1e-9)
     found[:2] += flow
@@ -89,9 +91,8 @@ def _pull_same_surface(track: Tensor, here: View, there: View, index: Tensor) ->
 
 def _recall(key: Key, view: View, index: Tensor, otherwise: Tensor) -> Tensor:
     """[4,N] the track of those pixels that are still and that the key saw, even if they were hidden in between."""
-    xy = view.views.grid.flatten(1)[:, index]
-    place, near = reproject(view.views.between(view.t, key.t), xy, view.near.flatten()[index])
-    seen_near, seen_still = (sample(field[None].float(), place, "nearest")[0] for field in (key.near, key.still))
-    found = view.still(index) & inside(place, *key.near.shape) & (seen_still > 0) & (near >= 0)
-    found &= view.same_depth(near, seen_near, SAME_DEPTH)
+    xy = pick(view.views.grid, index)
+    place, near = reproject(view.views.between(view.t, key.t), xy, pick(view.near, index))
+    found = view.still(index) & (sample(key.still[None].float(), place, "nearest")[0] > 0)
+    found &= key.shows(place, near, view)
     return torch.cat([place - xy, near[None], torch.ones_like(near)[None]]).where(found, otherwise)

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from videocontrolnet.methods.survey import read_ahead
 from videocontrolnet.motion.rigid import reproject
-from videocontrolnet.motion.sampling import pixel_grid
+from videocontrolnet.motion.sampling import pick, pixel_grid
 from videocontrolnet.motion.silhouettes import bend, clearance, silhouettes
 from videocontrolnet.shot import Motion, Shot
 
 MOTION_EDGE = 0.4  # pixels a frame
 STILL = 5e-4  # of the picture's width a frame: how closely a still surface's flow follows the camera
-CACHED_PIXELS = 128 * 512 * 512
+CACHED = (26, 100)  # views: at least those of a span, and more while they are small
+CACHED_PIXELS = 100 * 512 * 512
 
 
 @dataclass
@@ -50,11 +51,11 @@ class View:
 
     def still(self, index: Tensor) -> Tensor:
         """Whether the pixels with these flat indices move with the camera alone."""
-        xy, near = self.views.grid.flatten(1)[:, index], self.near.flatten()[index]
+        xy, near = pick(self.views.grid, index), pick(self.near, index)
         still = torch.ones_like(index, dtype=torch.bool)
         for other, motion in self.motions.items():
             expected = reproject(self.views.between(self.t, other), xy, near)[0] - xy
-            miss = (motion.flow.flatten(1)[:, index] - expected).abs().amax(0)
+            miss = (pick(motion.flow, index) - expected).abs().amax(0)
             still &= miss < STILL * self.near.shape[1] + 0.01 * expected.abs().amax(0)
         return still | (near == 0)
 
@@ -73,14 +74,12 @@ class Views:
         band: float,
         device: torch.device | str = "cpu",
         colour: bool = False,
-        keep: int = 0,
     ) -> None:
         """`cameras` [T,4,4] take the world to each frame's points (see `rigid`). `band` is in pixels."""
         self.shot, self.band, self.solid = shot, band, shot.solid
         self.grid = pixel_grid(*shot.size[::-1], device)
         self._cuts, self._cameras, self._colour = set(cuts), cameras, colour
-        self._limit = keep or (64 if self.grid.is_cpu else 128)
-        self._limit = max(26, min(self._limit, CACHED_PIXELS // self.grid[0].numel()))
+        self._limit = min(max(CACHED_PIXELS // self.grid[0].numel(), CACHED[0]), CACHED[1])
         self._kept: OrderedDict[int, View] = OrderedDict()
 
     def __getitem__(self, t: int) -> View:

@@ -43,4 +43,4 @@ def show(context: bpy.types.Context, scene: bpy.types.Scene) -> None:
         window.workspace.sequencer_scene = scene
     area = max(window.screen.areas, key=lambda area: area.width * area.height)
     area.type = "SEQUENCE_EDITOR"
-    area.spaces.active.view_type = "SEQUENCER_PREVIEW"
+    area.spaces.active.view_type = "PREVIEW"

@@ -146,6 +146,22 @@ def whole_shot(folder):
     return facts | {"fps": result.render.fps / result.render.fps_base}
 
 
+def two_cameras(folder):
+    """The passes of a scene and a view layer that are not the file's first, with a cut to an orthographic camera."""
+    scene = awkward_scene(folder / "shot.blend")
+    scene.name, scene.frame_start = "Second scene", 10
+    bpy.data.scenes.new("A first scene")
+    bpy.ops.object.camera_add(location=(0, 0, 9))
+    bpy.context.object.data.type = "ORTHO"
+    for frame, camera in ((1, scene.camera), (12, bpy.context.object)):
+        scene.timeline_markers.new("", frame=frame).camera = camera
+    with bpy.context.temp_override(view_layer=scene.view_layers["Second"]):
+        bpy.ops.videocontrolnet.export()
+    session, _ = wait()
+    assert not session.failed, session.notes
+    return {}
+
+
 def faults(folder):
     facts = {"unsaved": refusal(bpy.ops.videocontrolnet.export)}
     scene = awkward_scene(folder / "shot.blend")

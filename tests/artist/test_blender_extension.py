@@ -112,3 +112,13 @@ def test_faults_are_explained_in_the_panel(in_blender):
     assert "Save the .blend" in facts["unsaved"] and "no camera" in facts["no_camera"]
     assert "preferences" in facts["no_program"] and "--steps is 0" in facts["bad_option"]
     assert "Rendering passes" in facts["running"] and "Rendering passes" in facts["stages"]
+
+
+@pytest.mark.slow
+def test_exported_camera_follows_markers(in_blender):
+    (passes,) = in_blender("two_cameras")[0].glob("videocontrolnet/*/passes")
+    frames = json.loads((passes / "camera.json").read_text())["frames"]
+    assert frames["11"]["intrinsics"] and frames["12"]["intrinsics"] is None
+    assert np.allclose(frames["12"]["to_world"], [[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 9], [0, 0, 0, 1]])
+    shot = videocontrolnet.open_shot(passes)
+    assert [shot.cut(0), shot.cut(1)] == [False, True] and b"Second.Depth" in (passes / "0010.exr").read_bytes()

@@ -22,11 +22,12 @@ LOYALTY = 4  # the extra votes of a point that was still a frame ago
 
 def reproject(matrix: Tensor, xy: Tensor, near: Tensor) -> tuple[Tensor, Tensor]:
     """Positions [2,...] and inverse depths [...] after the camera's move. Points behind it get near = -1."""
-    rows = matrix.tolist()
-    x, y, z = (xy[0] * a + xy[1] * b + near * d + c for a, b, c, d in rows[:3])
+    points = torch.stack([*xy, torch.ones_like(near), near])
+    moved = (matrix[:3].float().to(near.device) @ points.flatten(1)).view(3, *near.shape)
+    z = moved[2]
     ahead = z > 1e-6
     z = z.where(ahead, 1.0)
-    return torch.stack([x / z, y / z]), (near / z).where(ahead, -1.0)
+    return moved[:2] / z, (near / z).where(ahead, -1.0)
 
 
 def camera_matrix(camera: Camera | None) -> Tensor | None:

@@ -41,6 +41,17 @@ def pick(field: Tensor, index: Tensor) -> Tensor:
     return field.flatten(-2).index_select(-1, index.flatten()).view(*field.shape[:-2], *index.shape)
 
 
+def blur(field: Tensor, radius: int) -> Tensor:
+    """A field [C,H,W] averaged over a square of this radius; edges repeat."""
+    wide = F.pad(field, (radius,) * 4, mode="replicate")
+    for axis in (-1, -2):
+        total = wide.narrow(axis, 0, field.shape[axis]).clone()
+        for shift in range(1, 2 * radius + 1):
+            total += wide.narrow(axis, shift, field.shape[axis])
+        wide = total
+    return wide.div_((2 * radius + 1) ** 2)
+
+
 def resize(images: Tensor, size: tuple[int, int], mode: str = "bicubic") -> Tensor:
     """Images [...,H,W] at `size` (width, height), filtered when they shrink."""
     if images.shape[-2:] == size[::-1]:

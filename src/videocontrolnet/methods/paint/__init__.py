@@ -80,14 +80,17 @@ def _make_keys(job: Job, painter: Painter, waves: list[list[Planned]]) -> None:
     job.team.wait()
     waves = [[key for key in wave if stored_name(key.t) not in job.store] for wave in waves]
     job.team.wait()
-    done, total = 0, sum(len(job.team.share([key for key in wave if key.painted])) for wave in waves)
-    for wave in filter(None, waves):
-        painted = job.team.share([key for key in wave if key.painted])
-        for roots in (True, False):
-            job.report(Progress("Painting keys", done, max(1, total)))
-            for count in job.batched(painter.make, [key for key in painted if roots != bool(key.parents)]):
-                done += count
+    # Dealt in order of effort, so that ranks get like shares and batches are of one kind.
+    shares = [job.team.share(sorted(wave, key=_kind, reverse=True)) for wave in waves if wave]
+    done, total = 0, sum(key.effort + 1 for share in shares for key in share)
+    for share in shares:
+        for (effort, _), alike in groupby(share, _kind):
+            job.report(Progress("Painting keys", done, total))
+            for count in job.batched(painter.make, list(alike)):
+                done += count * (effort + 1)
                 job.report(Progress("Painting keys", done, total))
-        for key in job.team.share([key for key in wave if not key.painted][::-1]):
-            painter.make([key])
         job.team.wait()
+
+
+def _kind(key: Planned) -> tuple[int, bool]:
+    return key.effort, bool(key.parents)

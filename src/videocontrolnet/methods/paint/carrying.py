@@ -9,13 +9,13 @@ from torch import Tensor
 
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import resize
+from videocontrolnet.motion.sampling import blur, resize
 
 GOOD = 0.5  # the trust from which a key keeps paint and does not paint again
 BLURRED = 0.1  # the trust of paint that is right but stretched: it guides the colours of the new
 LAST_RESORT = 1e-3  # the trust of wrong paint, which is still better than a hole
 MAGNIFIED = (1.4, 2.2)  # trust falls from 1 to 0 as paint is stretched by this much
-CLEARED = (0.34, 0.84)  # and as a silhouette moves away from it by this share of the band
+CLEARED = (0.15, 0.3)  # and as its clearance grows by this much more than half: it may hold a spilt outline
 SHRUNK = 2.0  # a key takes over paint that is this much smaller than it was painted, so that it can shrink on
 MAX_ORIGINS = 6
 SLOPE_ROWS = 180  # stretch is measured on about this many rows
@@ -38,7 +38,8 @@ def carry(key: Key, track: Tensor, view: View) -> Carried:
     found = (track[3] > (0.2 if view.views.solid else 0.5)) & (origin >= 0) & key.shows(place, track[2], view)
     slope = slope_of(offset)
     sharp = _falling(1 / scales(slope)[0].clamp_min(0.01), *MAGNIFIED).clamp_min_(BLURRED)
-    trust = _falling(view.clearance - clearance, *CLEARED).mul_(resize(sharp, view.views.shot.size, "bilinear"))
+    trust = _falling(view.clearance.sub(clearance, alpha=1.5), *CLEARED)
+    trust.mul_(resize(sharp, view.views.shot.size, "bilinear"))
     return Carried(trust.clamp_min_(LAST_RESORT).mul_(found), origin, offset, clearance, slope)
 
 
@@ -102,4 +103,4 @@ def slope_of(offset: Tensor) -> Tensor:
         parts.append(left.where(left_size < right_size, right) * (torch.minimum(left_size, right_size) < 4))
     parts[0][0] += 1
     parts[1][1] += 1
-    return F.avg_pool2d(torch.cat(parts), 3, 1, 1, count_include_pad=False)
+    return blur(torch.cat(parts), 1)

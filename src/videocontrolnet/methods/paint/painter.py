@@ -9,10 +9,10 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Reference
 from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint.carrying import BLURRED, GOOD, LAST_RESORT, Carried, best, carry, nothing, settle
+from videocontrolnet.methods.paint.carrying import BLURRED, GOOD, Carried, best, carry, nothing, settle
 from videocontrolnet.methods.paint.key import Key, jumps
 from videocontrolnet.methods.paint.palette import Palette, relight
-from videocontrolnet.methods.paint.plan import Plan, Planned
+from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.methods.paint.sampling import GUIDE, sample_keys
 from videocontrolnet.methods.paint.tracking import own_track, recalled_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
@@ -35,14 +35,16 @@ class Painter:
 
     @torch.no_grad()
     def make(self, batch: Sequence[Planned]) -> int:
-        """Store these keys, which are all painted or all not. Return how many they are."""
+        """Store these keys, which all take one effort and are all roots or all not. Return how many they are."""
         views, carrieds, paints = zip(*map(self._gather, batch), strict=True)
         pictures = torch.stack(paints)
         if batch[0].painted:
             trust = torch.stack([carried.trust[None] for carried in carrieds])
             kept = torch.where(trust >= GOOD, 1.0, GUIDE * (trust >= 0.9 * BLURRED))
             style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
-            pictures = sample_keys(self._job, [key.t for key in batch], pictures, kept, style)
+            pictures = sample_keys(
+                self._job, [key.t for key in batch], pictures, kept, style, batch[0].effort == Effort.TOUCH_UP
+            )
         for key, view, carried, picture in zip(batch, views, carrieds, pictures, strict=True):
             self._store(view, carried, key.painted, picture)
         return len(batch)
@@ -111,7 +113,7 @@ class Painter:
         return picture.clamp_(0, 1)
 
     def _finish(self, picture: Tensor, trust: Tensor, view: View) -> Tensor:
-        return self._light(mend(picture, trust < 2 * LAST_RESORT, view.near, trust * (GHOST / LAST_RESORT)), view)
+        return self._light(mend(picture, trust < 0.9 * BLURRED, view.near, GHOST * (trust > 0)), view)
 
     def _light(self, picture: Tensor, view: View) -> Tensor:
         return relight(picture, view, max(1, round(self._cell / 4))) if self._lit else picture[:3]

@@ -9,7 +9,7 @@ from torch import Tensor
 from videocontrolnet.methods.paint.carrying import LAST_RESORT, Carried
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import resize, sample
+from videocontrolnet.motion.sampling import blur, resize, sample
 
 MARGIN = 4  # rows between two pictures
 FOOTPRINT = 0.29  # pixels: the standard deviation of a pixel's box
@@ -52,7 +52,7 @@ class Palette:
         if view.views.shot.exact or view.colour is None:
             return carried
         found = (carried.trust > 0).float()
-        change = _blur((self.picture(carried, view)[3:] - view.colour).abs().mean(0, keepdim=True) * found, 2)[0]
+        change = blur((self.picture(carried, view)[3:] - view.colour).abs().mean(0, keepdim=True) * found, 2)[0]
         agree = ((CHANGED[1] - change) / (CHANGED[1] - CHANGED[0])).clamp(0, 1)
         return carried._replace(trust=(carried.trust * agree).clamp_min(LAST_RESORT) * found)
 
@@ -61,11 +61,5 @@ def relight(picture: Tensor, view: View, radius: int) -> Tensor:
     """[3,H,W] the paint of a picture [6,H,W], under the change that the shot's own colour has gone through since."""
     assert view.colour is not None
     weight = 1 - 0.99 * view.rim
-    then, now = (_blur((colour.clamp_min(0) + DARK) * weight, radius) for colour in (picture[3:], view.colour))
+    then, now = (blur((colour.clamp_min(0) + DARK) * weight, radius) for colour in (picture[3:], view.colour))
     return (picture[:3] + DARK) * (now / then) - DARK
-
-
-def _blur(field: Tensor, radius: int) -> Tensor:
-    side = 2 * radius + 1
-    rows = F.avg_pool2d(field, (1, side), 1, (0, radius), count_include_pad=False)
-    return F.avg_pool2d(rows, (side, 1), 1, (radius, 0), count_include_pad=False)

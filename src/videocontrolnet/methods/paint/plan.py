@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import torch
@@ -12,11 +13,21 @@ from videocontrolnet.output.store import Store
 STORED = "key-plan"
 
 
+class Effort(IntEnum):
+    NONE = 0  # the key sees nothing new, and only hands paint on
+    TOUCH_UP = 1  # it has small holes, whose broad colours the paint around them settles: the first steps are skipped
+    FULL = 2
+
+
 class Planned(NamedTuple):
     t: int
-    painted: bool  # false for a key that sees nothing new, and only hands paint on
+    effort: Effort
     parents: tuple[int, ...] = ()  # the finished keys beside it, which it is tracked to. A root has none
     recalled: tuple[int, ...] = ()  # keys further off that saw still surface which its parents did not
+
+    @property
+    def painted(self) -> bool:
+        return self.effort > Effort.NONE
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,7 @@ class Plan:
 
     def save(self, store: Store) -> None:
         links = [(key.t, t, far) for key in self.keys for far in (0, 1) for t in (key.parents, key.recalled)[far]]
-        keys = torch.tensor([(key.t, key.painted) for key in self.keys])
+        keys = torch.tensor([(key.t, int(key.effort)) for key in self.keys])
         store.save(STORED, {"keys": keys, "links": torch.tensor(links).view(-1, 3), "cameras": self.cameras})
 
     @classmethod
@@ -66,7 +77,7 @@ class Plan:
         for t, source, far in stored["links"].tolist():
             links[t, far] = (*links.get((t, far), ()), source)
         keys = (
-            Planned(t, bool(painted), links.get((t, 0), ()), links.get((t, 1), ()))
-            for t, painted in stored["keys"].tolist()
+            Planned(t, Effort(effort), links.get((t, 0), ()), links.get((t, 1), ()))
+            for t, effort in stored["keys"].tolist()
         )
         return cls(tuple(keys), stored["cameras"])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, scales, settle, slope_of
 from videocontrolnet.methods.paint.key import Key
-from videocontrolnet.methods.paint.plan import Plan, Planned
+from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.methods.paint.tracking import recalled_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.methods.survey import Survey
@@ -33,10 +33,13 @@ RECALL_CANDIDATES = 12
 RECALLED = 3
 REMEMBERED = 16  # anchors, and as many other keys
 SPANS_BEHIND = 4  # so that a key between anchors can recall the next anchors too
-BAND = 2  # thumbnail pixels
+LOOKS = 8  # of the frames of a long span, about this many are judged
+SMALL = 0.04  # a key with less new surface than this is only touched up
+BAND = 1.4  # thumbnail pixels
 ZOOM = 0.15  # the change in log size that moves the root from the middle to where surfaces are largest
 
 
+@torch.no_grad()
 def make_plan(survey: Survey, fixed: Sequence[int], report: Report) -> Plan:
     """`fixed` frames are painted free of all others, and the first of them is the root."""
     edges = [0, *(cut + 1 for cut in survey.cuts), len(survey)]
@@ -86,6 +89,19 @@ def _area(mask: Tensor) -> float:
     return int(mask.count_nonzero()) / mask.numel()
 
 
+class _Reach(dict[int, Carried]):
+    """What a key gives each frame on one side of it, worked out on demand."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.tracks: dict[int, tuple[View, Tensor]] = {}
+
+    def __missing__(self, t: int) -> Carried:
+        view, track = self.tracks[t]
+        self[t] = carry(self.key, track, view)
+        return self[t]
+
+
 class _Rehearsal:
     """The keys of one take, between two cuts."""
 
@@ -101,7 +117,7 @@ class _Rehearsal:
         for t in roots:
             self._add(self._views[t], [])
         heads = deque([(min(roots), take[0]), *pairwise(sorted(roots)), (max(roots), take[-1])])
-        spans: deque[tuple[int, int, dict[int, Carried]]] = deque()
+        spans: deque[tuple[int, int, _Reach]] = deque()
         yield 1
         while heads or spans:
             if heads and len(spans) < SPANS_BEHIND:
@@ -116,16 +132,18 @@ class _Rehearsal:
                 self._forget({*roots, *self._anchors, *(t for t, _ in heads), *(t for s in spans for t in s[:2])})
                 yield abs(b - a)
 
-    def _advance(self, start: int, stop: int) -> tuple[int, dict[int, Carried]]:
+    def _advance(self, start: int, stop: int) -> tuple[int, _Reach]:
         """Add the next anchor from `start` towards `stop`. Return it, and what `start` gives each frame up to it."""
-        key, ahead = self._keys[start], {}
-        for view, track in tracks(key, self._views, _even_step(start, stop, ANCHOR_GAP)):
-            carried = carry(key, track, view)
-            shrunk = (scales(slope_of(track[:2]))[1] > ANCHOR_SHRUNK[0]) & (carried.trust > 0)
-            if ahead and (_area(carried.trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
-                break
-            ahead[view.t] = carried
-        anchor = _even_step(start, stop, len(ahead))
+        ahead, most = _Reach(self._keys[start]), 1
+        for view, track in tracks(ahead.key, self._views, _even_step(start, stop, ANCHOR_GAP)):
+            ahead.tracks[view.t], gap = (view, track), abs(view.t - start)
+            if gap - most >= max(1, gap // LOOKS) or view.t == _even_step(start, stop, ANCHOR_GAP):
+                trust = ahead[view.t].trust
+                shrunk = (scales(slope_of(track[:2]))[1] > ANCHOR_SHRUNK[0]) & (trust > 0)
+                if _area(trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]:
+                    break
+                most = gap
+        anchor = _even_step(start, stop, most)
         if anchor not in self._keys:
             self._add(self._views[anchor], [(start, ahead[anchor])])
             self._anchors.append(anchor)
@@ -147,18 +165,24 @@ class _Rehearsal:
                 carried = best([carried, other])
                 recalled.append(t)
         self._before[view.t] = before.union(recalled, *(self._before[t] for t in recalled)) & self._keys.keys()
-        painted = _area(carried.trust < GOOD) > WORTH_PAINTING or _wide_holes(carried.trust) > 0
-        painted |= not self._views.shot.exact  # only the colours will show where estimated motion went wrong
-        self._keys[view.t] = settle(view, carried, painted, torch.empty(0))
-        self.planned.append(Planned(view.t, painted, beside, tuple(recalled)))
+        effort = self._effort(carried.trust)
+        self._keys[view.t] = settle(view, carried, effort > Effort.NONE, torch.empty(0))
+        self.planned.append(Planned(view.t, effort, beside, tuple(recalled)))
 
-    def _reach(self, start: int, stop: int) -> dict[int, Carried]:
-        key = self._keys[start]
-        return {view.t: carry(key, track, view) for view, track in tracks(key, self._views, stop)}
+    def _effort(self, trust: Tensor) -> Effort:
+        new = _area(trust < GOOD)
+        if new > SMALL or not self._views.shot.exact:  # only the colours will show where estimated motion went wrong
+            return Effort.FULL
+        return Effort.TOUCH_UP if new > WORTH_PAINTING or _wide_holes(trust) > 0 else Effort.NONE
 
-    def _fill(self, a: int, b: int, from_a: dict[int, Carried], from_b: dict[int, Carried]) -> None:
+    def _reach(self, start: int, stop: int) -> _Reach:
+        reach = _Reach(self._keys[start])
+        reach.tracks = {view.t: (view, track) for view, track in tracks(reach.key, self._views, stop)}
+        return reach
+
+    def _fill(self, a: int, b: int, from_a: _Reach, from_b: _Reach) -> None:
         """Add a key among the frames that keys a and b serve worst, until they serve all between them well."""
-        between = range(min(a, b) + 1, max(a, b))
+        between = range(min(a, b) + 1, max(a, b), max(1, abs(b - a) // LOOKS))
         need = {t: _need(torch.maximum(from_a[t].trust, from_b[t].trust), self._views[t]) for t in between}
         if max(need.values(), default=0) > 1:
             t = round(sum(t * value**4 for t, value in need.items()) / sum(value**4 for value in need.values()))

@@ -21,11 +21,19 @@ UNDERCOAT = 1e-3  # the smaller, the further it reaches
 LEADING = 0.4  # and at which new surface is also drawn towards its colour
 
 
-def sample_keys(job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, style: Reference | None = None) -> Tensor:
+def sample_keys(
+    job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, style: Reference | None = None, touch_up: bool = False
+) -> Tensor:
     """[B,3,H,W] pictures that are `paint` [B,3,H,W] where `kept` [B,1,H,W] is 1, and go on from it elsewhere."""
+    hold = _Hold(job, times, paint, kept, job.size) if kept.any() else None
+    steps = job.steps
+    if hold and touch_up and job.settings.strength == 1:
+        steps = job.last_steps(1 - LEADING)
+        noisy = diffuse(job.model.fast_codec.encode(hold.target), job.noise(), steps[0])
+    else:
+        noisy = job.start(times, job.noise())
     predict = job.denoiser.bind(job.controls(times), style)
-    steer = _holding(job, times, paint, kept, job.size, job.steps)
-    latents = denoise(predict, job.start(times, job.noise()), job.steps, job.settings.seed, steer)
+    latents = denoise(predict, noisy, steps, job.settings.seed, hold and hold.over(steps))
     pictures = _join(job.finish(latents, times), paint, kept)
     if job.settings.refine and job.shot.size[0] > job.size[0]:
         pictures = torch.cat([_refine(job, t, pictures[i, None], kept[i, None]) for i, t in enumerate(times)])
@@ -38,36 +46,37 @@ def _refine(job: Job, t: int, picture: Tensor, kept: Tensor) -> Tensor:
     size = job.whole_cells(*job.shot.size)
     predict = tiled(job.denoiser, job.controls([t], size), job.size, codec.cell)
     noisy = diffuse(codec.encode(resize(picture, size).clamp(0, 1)), job.noise("refine", size=size), steps[0])
-    steer = _holding(job, [t], picture, kept, size, steps)
+    steer = _Hold(job, [t], picture, kept, size).over(steps) if kept.any() else None
     return _join(job.finish(denoise(predict, noisy, steps, job.settings.seed, steer), [t]), picture, kept)
 
 
-def _holding(
-    job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, size: tuple[int, int], steps: Sequence[Step]
-) -> Steer | None:
-    """Moves each clean estimate by what the paint changes in its encoding. The codec's own errors cancel."""
-    if not kept.any():
-        return None
-    codec = job.model.fast_codec
-    guided, firm = (resize(mask.float(), size, "bilinear") for mask in (kept > 0, kept == 1))
-    target = (resize(paint * (kept > 0), size, "bilinear") / guided.clamp_min(1e-3)).clamp(0, 1)
-    coats = torch.stack([_undercoat(job, *parts) for parts in zip(times, target, guided, strict=True)])
-    target, coated = coats[:, :3].lerp(target, guided), torch.maximum(coats[:, 3:], guided)
+class _Hold:
+    """Moves each clean estimate by what the paint changes in its encoding, so that the codec's own errors cancel."""
 
-    def steer(clean: Tensor, index: int) -> Tensor:
-        share = (index + 0.5) / len(steps)
+    def __init__(self, job: Job, times: Sequence[int], paint: Tensor, kept: Tensor, size: tuple[int, int]) -> None:
+        self._codec, self._schedule = job.model.fast_codec, job.schedule
+        self._guided, self._firm = (resize(mask.float(), size, "bilinear") for mask in (kept > 0, kept == 1))
+        small = (resize(paint * (kept > 0), size, "bilinear") / self._guided.clamp_min(1e-3)).clamp(0, 1)
+        coats = torch.stack([_undercoat(job, *parts) for parts in zip(times, small, self._guided, strict=True)])
+        self.target = coats[:, :3].lerp(small, self._guided)
+        self._coated = torch.maximum(coats[:, 3:], self._guided)
+
+    def over(self, steps: Sequence[Step]) -> Steer:
+        """The hook for the last steps of the schedule."""
+        skipped = len(self._schedule) - len(steps)
+        return lambda clean, index: self._steer(clean, (skipped + index + 0.5) / len(self._schedule))
+
+    def _steer(self, clean: Tensor, share: float) -> Tensor:
         if share > HELD:
             return clean
-        image = codec.decode(clean).clamp(0, 1)
+        image = self._codec.decode(clean).clamp(0, 1)
         if share < LEADING:
-            change, reach = spread(target - image, coated), torch.ones_like(clean)
+            change, reach = spread(self.target - image, self._coated), torch.ones_like(clean)
         else:
-            weight = guided if share < GUIDED else firm
-            change, reach = (target - image) * weight, F.max_pool2d(weight, codec.cell)
-        held, free = codec.encode(torch.cat([(image + change).clamp(0, 1), image])).chunk(2)
+            weight = self._guided if share < GUIDED else self._firm
+            change, reach = (self.target - image) * weight, F.max_pool2d(weight, self._codec.cell)
+        held, free = self._codec.encode(torch.cat([(image + change).clamp(0, 1), image])).chunk(2)
         return clean + (held - free) * reach
-
-    return steer
 
 
 def _undercoat(job: Job, t: int, paint: Tensor, weight: Tensor) -> Tensor:

@@ -47,17 +47,17 @@ class View:
 
     @cached_property
     def clearance(self) -> Tensor:
-        return clearance(self.rim, self.views.band)
+        return clearance(self.rim, 1.5 * self.views.band)
 
     def still(self, index: Tensor) -> Tensor:
         """Whether the pixels with these flat indices move with the camera alone."""
         xy, near = pick(self.views.grid, index), pick(self.near, index)
-        still = torch.ones_like(index, dtype=torch.bool)
-        for other, motion in self.motions.items():
-            expected = reproject(self.views.between(self.t, other), xy, near)[0] - xy
-            miss = (pick(motion.flow, index) - expected).abs().amax(0)
-            still &= miss < STILL * self.near.shape[1] + 0.01 * expected.abs().amax(0)
-        return still | (near == 0)
+        if not self.motions:
+            return near >= 0
+        other, motion = next(iter(self.motions.items()))
+        expected = reproject(self.views.between(self.t, other), xy, near)[0] - xy
+        miss = (pick(motion.flow, index) - expected).abs_().amax(0)
+        return (miss < expected.abs_().amax(0).mul_(0.01).add_(STILL * self.near.shape[1])) | (near == 0)
 
     def same_depth(self, near: Tensor, other: Tensor, share: float) -> Tensor:
         return (near - other).abs() <= share * near + self.floor

@@ -69,12 +69,13 @@ def settle(view: View, carried: Carried, painted: bool, picture: Tensor) -> Key:
     origins, counts = origin[origin >= 0].unique(return_counts=True)
     rare = origins[counts.argsort(descending=True, stable=True)[MAX_ORIGINS:]]
     own = fresh | torch.isin(origin, rare) | (shrunk & (origin >= 0))
+    contact = view.rim & ~view.outlines  # here depth cannot tell a track on which side it has landed
     index = torch.arange(origin.numel(), device=origin.device)
     return Key(
         view.t,
         origin.masked_fill(own, view.t),
         carried.offset.masked_fill(own | (origin < 0), 0),
-        view.clearance.where(fresh, carried.clearance),
+        view.clearance.where(fresh | contact, carried.clearance),
         view.near,
         view.still(index).view_as(origin) if view.views.solid else torch.zeros_like(own),
         picture,

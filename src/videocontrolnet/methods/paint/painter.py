@@ -40,7 +40,7 @@ class Painter:
         pictures = torch.stack(paints)
         if batch[0].painted:
             trust = torch.stack([carried.trust[None] for carried in carrieds])
-            kept = torch.where(trust >= GOOD, 1.0, GUIDE * (trust >= 0.9 * BLURRED))
+            kept = torch.where(trust >= GOOD, 1.0, GUIDE * self._job.shot.exact * (trust >= 0.9 * BLURRED))
             style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
             pictures = sample_keys(
                 self._job, [key.t for key in batch], pictures, kept, style, batch[0].effort == Effort.TOUCH_UP
@@ -100,7 +100,8 @@ class Painter:
         (early, weight), *others = [(palette.checked(carry(k, track, view), view), w) for k, track, w in sources]
         picture, trust = palette.picture(early, view), early.trust
         for late, late_weight in others:
-            index = ((late.trust > 0) & ((early.trust == 0) | (late.origin != early.origin))).flatten().nonzero()[:, 0]
+            differs = (late.origin != early.origin) | (late.trust > 2 * early.trust)
+            index = (differs & (late.trust > 0)).flatten().nonzero()[:, 0]
             mine, theirs = pick(early.trust, index) * weight, pick(late.trust, index) * late_weight
             blend = pick(picture, index).lerp(palette.colours(late, view, index), theirs / (mine + theirs))
             picture.view(len(picture), -1)[:, index] = blend

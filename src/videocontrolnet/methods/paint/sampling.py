@@ -59,7 +59,7 @@ class _Hold:
         small = (resize(paint * (kept > 0), size, "bilinear") / self._guided.clamp_min(1e-3)).clamp(0, 1)
         coats = torch.stack([_undercoat(job, *parts) for parts in zip(times, small, self._guided, strict=True)])
         self.target = coats[:, :3].lerp(small, self._guided)
-        self._coated = torch.maximum(coats[:, 3:], self._guided)
+        self._coated = torch.maximum(coats[:, 3:] * job.shot.solid, self._guided)  # only depth tells surfaces apart
 
     def over(self, steps: Sequence[Step]) -> Steer:
         """The hook for the last steps of the schedule."""

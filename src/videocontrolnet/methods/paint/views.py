@@ -38,12 +38,15 @@ class View:
         return self.near[::4, ::4].mean() * (4 / len(self.near))
 
     @cached_property
+    def outlines(self) -> Tensor:
+        return silhouettes(self.depth)
+
+    @cached_property
     def rim(self) -> Tensor:
-        """[H,W] silhouettes, and where an actor meets the ground, which only its motion shows."""
-        rim = silhouettes(self.depth)
-        if self.motions and self.views.shot.exact:
-            rim |= bend(next(iter(self.motions.values())).flow).amax(0) > MOTION_EDGE
-        return rim
+        """[H,W] the outlines, and where an actor meets the ground, which only its motion shows."""
+        if not (self.motions and self.views.shot.exact):
+            return self.outlines
+        return self.outlines | (bend(next(iter(self.motions.values())).flow).amax(0) > MOTION_EDGE)
 
     @cached_property
     def clearance(self) -> Tensor:

@@ -1,6 +1,7 @@
 """`vcn ui`, driven in headless Chromium as a user would. Screenshots go to the test's temporary folder."""
 
 import http.client
+import json
 import os
 import re
 import shlex
@@ -117,7 +118,10 @@ def test_from_the_demo_shot_to_a_download(server, page, tmp_path):
 
     command = shlex.split(page.locator("#command textarea").input_value())
     subprocess.run([sys.executable, "-m", "videocontrolnet", *command[1:]], cwd=server.folder, check=True)
-    assert (open_pictures(server.folder / "out.mp4")[20] - result[20]).abs().mean() < 0.005
+    records = [server.folder / "out.mp4.run.json", *server.folder.glob("vcn-renders/*.run.json")]
+    typed, clicked = (json.loads(file.read_text())["settings"] for file in records)
+    assert typed == clicked
+    assert (open_pictures(server.folder / "out.mp4")[20] - result[20]).abs().mean() < 0.01  # H.264's own noise
 
 
 def test_faults_are_shown_as_text(server, page):
@@ -128,6 +132,7 @@ def test_faults_are_shown_as_text(server, page):
     field(page, "Shot").fill("<img id=made src=x>")
     page.get_by_role("button", name="Open the shot").click()
     expect(status(page)).to_have_value(re.compile("Error: <img id=made src=x>"))
+    expect(field(page, "Check")).to_have_value("", timeout=30_000)
     page.get_by_role("button", name="Method").click()
     page.screenshot(path=server.folder / "5-fault.png", full_page=True)
     assert page.locator("#made").count() == 0

@@ -106,7 +106,8 @@ class Page:
         self._cancel.click(self._studio.cancel, queue=False, **quiet)
         picked = [self._status, form["prompt"], form["seed"], form["root"]]
         self._gallery.select(_pick, self._looks, picked, **quiet)
-        self._shot.input(lambda: ("", None), None, [form["root"], self._gallery], **quiet)  # they were the last shot's
+        last_shots = [form["root"], self._findings, self._sheet, self._gallery]
+        self._shot.change(lambda: ("", "", None, None), None, last_shots, **quiet)
         changes = [load, self._shot.change, *(control.change for control in form.values())]
         gr.on(changes, self._spell, inputs, self._command, trigger_mode="always_last", **quiet)
         form["method"].change(
@@ -126,7 +127,7 @@ class Page:
                     message, shown = work(values, shot_path(values[self._shot]), self._form.read(values))
                     message = "\n".join([message, *(record.getMessage() for record in records)])
             except Cancelled:
-                message, shown = "Cancelled. Render again with the same settings to go on from here.", {}
+                message, shown = "Cancelled. A render with the same settings goes on from where it stopped.", {}
             except (VcnError, OSError) as error:
                 return {self._status: gr.update(value=f"Error: {explain(error)}", elem_classes=["fault"])}
             return {self._status: gr.update(value=message, elem_classes=[]), **shown}
@@ -161,7 +162,7 @@ class Page:
 
 def _pick(looks: list[Settings], event: gr.SelectData) -> tuple[Any, str, str, str]:
     look = looks[event.index]
-    status = gr.update(value=f"Picked seed {look.seed}. The render will have this look.", elem_classes=[])
+    status = gr.update(value=f"Picked seed {look.seed}. Keep the other settings to get this look.", elem_classes=[])
     return status, look.prompt, str(look.seed), "" if look.root is None else str(look.root)
 
 

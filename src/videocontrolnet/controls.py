@@ -21,11 +21,11 @@ RANGE_SAMPLES = 20_000
 def inverse_depth_range(depth: Tensor) -> tuple[float, float]:
     """The inverse depths that one frame alone would show as black and as white, outliers and sky left out."""
     stride = max(1, round((depth.numel() / RANGE_SAMPLES) ** 0.5))
-    near = 1 / depth[::stride, ::stride]
+    near = 1 / depth[::stride, ::stride].cpu().numpy()
     near = near[near > 0]
     if not len(near):
         return 0.0, 0.0
-    low, high = torch.quantile(near, near.new_tensor([0.01, 0.99])).tolist()
+    low, high = np.quantile(near, [0.01, 0.99]).tolist()
     return FARTHEST * low, high
 
 

@@ -1,6 +1,8 @@
-"""Predicting a picture larger than the model knows, in overlapping tiles (Bar-Tal et al. 2023, MultiDiffusion)."""
+"""Running a network on a picture larger than it can take, in overlapping tiles."""
 
 import math
+from collections.abc import Iterable
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -9,38 +11,53 @@ from videocontrolnet.diffusion.protocols import Controls, Denoiser, Predictor, S
 
 OVERLAP = 0.25  # of a tile, at least
 
+Box = tuple[slice, slice]
+"""Rows and columns."""
+
 
 def tiled(denoiser: Denoiser, controls: Controls, tile: tuple[int, int], cell: int) -> Predictor:
-    """The predictor for pictures of the controls' size, from tiles of this width and height in pixels."""
+    """The predictor for pictures of the controls' size, from tiles of this width and height in pixels.
+
+    This is MultiDiffusion (Bar-Tal et al. 2023).
+    """
     height, width = next(iter(controls.values())).shape[-2:]
-    boxes = [
-        (..., rows, columns)
-        for rows in _cover(height // cell, tile[1] // cell)
-        for columns in _cover(width // cell, tile[0] // cell)
-    ]
-    parts = [
-        denoiser.bind({kind: image[..., _times(rows, cell), _times(columns, cell)] for kind, image in controls.items()})
-        for _, rows, columns in boxes
-    ]
+    boxes = list(product(cover(height // cell, tile[1] // cell), cover(width // cell, tile[0] // cell)))
+    parts = [denoiser.bind({kind: crop(image, box, cell) for kind, image in controls.items()}) for box in boxes]
 
     def predict(noisy: Tensor, step: Step) -> Tensor:
-        total, mass = torch.zeros_like(noisy), torch.zeros_like(noisy[0, 0])
-        for box, part in zip(boxes, parts, strict=True):
-            rows, columns = (torch.hann_window(side + 2, False, device=noisy.device)[1:-1] for side in mass[box].shape)
-            total[box] += part(noisy[box], step) * rows[:, None] * columns
-            mass[box] += rows[:, None] * columns
-        return total / mass
+        tiles = ((box, part(crop(noisy, box), step)) for box, part in zip(boxes, parts, strict=True))
+        return blend(tiles, (height // cell, width // cell))
 
     return predict
 
 
-def _cover(length: int, side: int) -> list[slice]:
+def cover(length: int, side: int, snug: bool = False) -> list[slice]:
+    """The fewest overlapping spans of `side` that cover `length`. If `snug`, they shrink to the least overlap."""
     if side >= length:
         return [slice(0, length)]
     gaps = math.ceil((length - side) / (side * (1 - OVERLAP)))
+    if snug:
+        side = math.ceil((length + gaps * int(side * OVERLAP)) / (gaps + 1))
     starts = (round((length - side) * i / gaps) for i in range(gaps + 1))
     return [slice(start, start + side) for start in starts]
 
 
-def _times(cells: slice, cell: int) -> slice:
-    return slice(cells.start * cell, cells.stop * cell)
+def crop(field: Tensor, box: Box, cell: int = 1) -> Tensor:
+    """A view of a field [...,H,W] within a box that is counted in cells of this many pixels."""
+    rows, columns = (slice(span.start * cell, span.stop * cell) for span in box)
+    return field[..., rows, columns]
+
+
+def blend(tiles: Iterable[tuple[Box, Tensor]], cells: tuple[int, int], cell: int = 1) -> Tensor:
+    """One picture, `cells` high and wide, from tiles [B,C,h,w] that each fade out towards their edges."""
+    total = mass = None
+    for box, tile in tiles:
+        if total is None or mass is None:
+            mass = tile.new_zeros(cells[0] * cell, cells[1] * cell)
+            total = tile.new_zeros(*tile.shape[:2], *mass.shape)
+        down, across = (torch.linspace(0, math.pi, n + 2, device=tile.device)[1:-1].sin() for n in tile.shape[-2:])
+        weight = (down[:, None] * across).square()
+        crop(total, box, cell).add_(tile * weight)
+        crop(mass, box, cell).add_(weight)
+    assert total is not None and mass is not None
+    return total / mass

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from videocontrolnet.motion.sampling import pixel_grid, sample
+from videocontrolnet.motion.sampling import flat_indices, pixel_grid, sample
 from videocontrolnet.shot import Camera, Motion
 
 Array = NDArray[np.float64]
@@ -49,7 +49,7 @@ def fit_step(near: Tensor, next_near: Tensor, motion: Motion, before: tuple[Tens
     votes, as do far ones, so that an actor who fills the picture is not taken for the world.
     """
     height, width = near.shape
-    usable = motion.visible.flatten().nonzero()[:, 0]
+    usable = flat_indices(motion.visible)
     if len(usable) < 16:
         return torch.eye(4).double()
     chosen = usable[torch.linspace(0, len(usable) - 1, POINTS).long()]

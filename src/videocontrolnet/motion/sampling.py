@@ -36,6 +36,11 @@ def sample(field: Tensor, xy: Tensor, mode: str = "bilinear") -> Tensor:
     return F.grid_sample(batch, grid, mode, "border", align_corners=False).reshape(len(field), *xy.shape[1:])
 
 
+def flat_indices(mask: Tensor) -> Tensor:
+    """Of the pixels where a mask [H,W] is true."""
+    return mask.flatten().nonzero()[:, 0]
+
+
 def pick(field: Tensor, index: Tensor) -> Tensor:
     """A field [...,H,W] at the pixels with these flat indices."""
     return field.flatten(-2).index_select(-1, index.flatten()).view(*field.shape[:-2], *index.shape)

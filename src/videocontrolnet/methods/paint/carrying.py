@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.methods.paint.key import Key
+from videocontrolnet.methods.paint.tracking import arrives
 from videocontrolnet.methods.paint.views import View
 from videocontrolnet.motion.sampling import blur, resize
 
@@ -32,10 +33,9 @@ class Carried(NamedTuple):
 
 
 def carry(key: Key, track: Tensor, view: View) -> Carried:
-    place = view.views.grid + track[:2]
-    origin, offset, clearance = key.home(place)
+    origin, offset, clearance = key.home(view.views.grid + track[:2])
     offset += track[:2]
-    found = (track[3] > (0.2 if view.views.solid else 0.5)) & (origin >= 0) & key.shows(place, track[2], view)
+    found = arrives(key, view, track) & (origin >= 0)
     slope = slope_of(offset)
     sharp = _falling(1 / scales(slope)[0].clamp_min(0.01), *MAGNIFIED).clamp_min_(BLURRED)
     trust = _falling(view.clearance.sub(clearance, alpha=1.5), *CLEARED)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -14,10 +15,10 @@ from videocontrolnet.methods.paint.key import Key, jumps
 from videocontrolnet.methods.paint.palette import Palette, relight
 from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.methods.paint.sampling import GUIDE, sample_keys
-from videocontrolnet.methods.paint.tracking import own_track, recalled_track, tracks
+from videocontrolnet.methods.paint.tracking import completed, own_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.motion.filling import mend, redraw
-from videocontrolnet.motion.sampling import pick, resize
+from videocontrolnet.motion.sampling import flat_indices, pick, resize
 
 GHOST = 0.02  # the weight of wrong paint against mending, which so wins within about four pixels of good paint
 
@@ -76,13 +77,14 @@ class Painter:
     def _gather(self, planned: Planned) -> tuple[View, Carried, Tensor]:
         """What a key is given by those before it, and that paint [3,H,W]."""
         parents, recalled = ([self._key(t) for t in times] for times in (planned.parents, planned.recalled))
-        found = [deque(tracks(key, self._views, planned.t), 1)[0][1] for key in parents]
+        found = [deque(tracks(key, self._views, planned.t, recall=False), 1)[0][1] for key in parents]
         view = self._views[planned.t]
         if not parents:
             return view, nothing(view), view.near.new_zeros(3, *view.near.shape)
-        found += [recalled_track(key, view) for key in recalled]
         palette = Palette(parents + recalled, self._key)
-        options = (carry(key, track, view) for key, track in zip(parents + recalled, found, strict=True))
+        options = (
+            carry(key, completed(key, view, track), view) for key, track in zip_longest(parents + recalled, found)
+        )
         carried = best([palette.checked(option, view) for option in options])
         picture = palette.picture(carried, view)
         return (
@@ -101,7 +103,7 @@ class Painter:
         picture, trust = palette.picture(early, view), early.trust
         for late, late_weight in others:
             differs = (late.origin != early.origin) | (late.trust > 2 * early.trust)
-            index = (differs & (late.trust > 0)).flatten().nonzero()[:, 0]
+            index = flat_indices(differs & (late.trust > 0))
             mine, theirs = pick(early.trust, index) * weight, pick(late.trust, index) * late_weight
             blend = pick(picture, index).lerp(palette.colours(late, view, index), theirs / (mine + theirs))
             picture.view(len(picture), -1)[:, index] = blend

@@ -12,7 +12,7 @@ from torch import Tensor
 from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, scales, settle, slope_of
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
-from videocontrolnet.methods.paint.tracking import recalled_track, tracks
+from videocontrolnet.methods.paint.tracking import completed, tracks
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.methods.survey import Survey
 from videocontrolnet.motion.rigid import fit_step, rescaling
@@ -90,15 +90,18 @@ def _area(mask: Tensor) -> float:
 
 
 class _Reach(dict[int, Carried]):
-    """What a key gives each frame on one side of it, worked out on demand."""
+    """What a key gives each frame from itself to `stop`, tracked and worked out only as far as it is asked for."""
 
-    def __init__(self, key: Key) -> None:
-        self.key = key
+    def __init__(self, key: Key, views: Views, stop: int) -> None:
+        self._key, self._walk = key, tracks(key, views, stop, recall=False)
         self.tracks: dict[int, tuple[View, Tensor]] = {}
 
     def __missing__(self, t: int) -> Carried:
+        while t not in self.tracks:
+            view, track = next(self._walk)
+            self.tracks[view.t] = view, track
         view, track = self.tracks[t]
-        self[t] = carry(self.key, track, view)
+        self[t] = carry(self._key, completed(self._key, view, track), view)
         return self[t]
 
 
@@ -128,21 +131,22 @@ class _Rehearsal:
                     spans.append((start, anchor, ahead))
             else:
                 a, b, ahead = spans.popleft()
-                self._fill(a, b, ahead, self._reach(b, a))
+                self._fill(a, b, ahead, self._reach(b, a), take)
                 self._forget({*roots, *self._anchors, *(t for t, _ in heads), *(t for s in spans for t in s[:2])})
                 yield abs(b - a)
 
     def _advance(self, start: int, stop: int) -> tuple[int, _Reach]:
         """Add the next anchor from `start` towards `stop`. Return it, and what `start` gives each frame up to it."""
-        ahead, most = _Reach(self._keys[start]), 1
-        for view, track in tracks(ahead.key, self._views, _even_step(start, stop, ANCHOR_GAP)):
-            ahead.tracks[view.t], gap = (view, track), abs(view.t - start)
-            if gap - most >= max(1, gap // LOOKS) or view.t == _even_step(start, stop, ANCHOR_GAP):
-                trust = ahead[view.t].trust
-                shrunk = (scales(slope_of(track[:2]))[1] > ANCHOR_SHRUNK[0]) & (trust > 0)
-                if _area(trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]:
-                    break
-                most = gap
+        last = _even_step(start, stop, ANCHOR_GAP)
+        ahead, most = self._reach(start, last), 0
+        while most < abs(last - start):
+            gap = min(most + max(1, most // 4), abs(last - start))
+            t = start + gap if stop > start else start - gap
+            trust = ahead[t].trust
+            shrunk = (scales(slope_of(ahead.tracks[t][1][:2]))[1] > ANCHOR_SHRUNK[0]) & (trust > 0)
+            if most and (_area(trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
+                break
+            most = gap
         anchor = _even_step(start, stop, most)
         if anchor not in self._keys:
             self._add(self._views[anchor], [(start, ahead[anchor])])
@@ -160,7 +164,7 @@ class _Rehearsal:
             worth = WORTH_RECALLING if t in before or (len(parents) == 2 and t in self._anchors) else WORTH_WAITING
             if len(recalled) == RECALLED or _area(carried.trust < GOOD) < worth:
                 break
-            other = carry(self._keys[t], recalled_track(self._keys[t], view), view)
+            other = carry(self._keys[t], completed(self._keys[t], view), view)
             if _area((other.trust >= GOOD) & (carried.trust < GOOD)) > worth:
                 carried = best([carried, other])
                 recalled.append(t)
@@ -176,23 +180,23 @@ class _Rehearsal:
         return Effort.TOUCH_UP if new > WORTH_PAINTING or _wide_holes(trust) > 0 else Effort.NONE
 
     def _reach(self, start: int, stop: int) -> _Reach:
-        reach = _Reach(self._keys[start])
-        reach.tracks = {view.t: (view, track) for view, track in tracks(reach.key, self._views, stop)}
-        return reach
+        return _Reach(self._keys[start], self._views, stop)
 
-    def _fill(self, a: int, b: int, from_a: _Reach, from_b: _Reach) -> None:
-        """Add a key among the frames that keys a and b serve worst, until they serve all between them well."""
-        between = range(min(a, b) + 1, max(a, b), max(1, abs(b - a) // LOOKS))
-        need = {t: _need(torch.maximum(from_a[t].trust, from_b[t].trust), self._views[t]) for t in between}
-        if max(need.values(), default=0) > 1:
+    def _fill(self, a: int, b: int, from_a: _Reach, from_b: _Reach, doubtful: range) -> None:
+        """Add a key among the frames that keys a and b serve worst, until they serve all the doubtful ones well."""
+        doubtful = range(max(doubtful.start, min(a, b) + 1), min(doubtful.stop, max(a, b)))
+        step = max(1, len(doubtful) // LOOKS)
+        need = {t: _need(torch.maximum(from_a[t].trust, from_b[t].trust), self._views[t]) for t in doubtful[::step]}
+        if poor := [t for t, value in need.items() if value > 1]:
             t = round(sum(t * value**4 for t, value in need.items()) / sum(value**4 for value in need.values()))
+            doubtful = range(poor[0] - step + 1, poor[-1] + step)
         elif abs(b - a) > MAX_SPAN[self._views.shot.exact]:
-            t = (a + b) // 2
+            t, doubtful = (a + b) // 2, range(0)
         else:
             return
         self._add(self._views[t], [(a, from_a[t]), (b, from_b[t])])
-        self._fill(a, t, from_a, self._reach(t, a))
-        self._fill(t, b, self._reach(t, b), from_b)
+        self._fill(a, t, from_a, self._reach(t, a), doubtful)
+        self._fill(t, b, self._reach(t, b), from_b, doubtful)
 
     def _forget(self, needed: set[int]) -> None:
         """Keep only the latest of the other keys, so that memory does not grow with length."""

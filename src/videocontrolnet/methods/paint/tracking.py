@@ -13,7 +13,7 @@ from torch import Tensor
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.motion.rigid import reproject
-from videocontrolnet.motion.sampling import constant, inside, pick, sample
+from videocontrolnet.motion.sampling import constant, flat_indices, inside, pick, sample
 from videocontrolnet.motion.tracks import sample_piecewise
 
 LOST = (1e5, 1e5, 0.0, 0.0)  # so far off that interpolating towards it is seen as a jump
@@ -25,34 +25,39 @@ def own_track(key: Key) -> Tensor:
     return torch.stack([torch.zeros_like(key.near), torch.zeros_like(key.near), key.near, torch.ones_like(key.near)])
 
 
-def tracks(key: Key, views: Views, stop: int) -> Iterator[tuple[View, Tensor]]:
-    """Each view and its track, from the frame next to the key as far as `stop`."""
+def tracks(key: Key, views: Views, stop: int, recall: bool = True) -> Iterator[tuple[View, Tensor]]:
+    """Each view and its track, from the frame next to the key as far as `stop`.
+
+    With `recall`, a still surface is found again as it comes out from behind something. That takes half the time of a
+    step, so a caller that wants only a few of the tracks leaves it out, and has those `completed`.
+    """
     track = own_track(key)
     for there, here in pairwise(views.walk(key.t, stop)):
-        track = _hop(track, key, here, there)
-        yield here, track
+        motion = here.motions[there.t]
+        pulled, rough = sample_piecewise(track, views.grid + motion.flow, JUMP)
+        pulled[:2] += motion.flow
+        index = flat_indices(rough | here.rim | ~motion.visible)
+        found = _pull_same_surface(track, here, there, index)
+        pulled.view(4, -1)[:, index] = _recall(key, here, index, found) if recall and views.solid else found
+        yield here, (track := pulled)
 
 
-def recalled_track(key: Key, view: View) -> Tensor:
-    """The track of still surfaces to a key that may be far away, by the camera's motion alone."""
-    index = torch.arange(view.near.numel(), device=view.near.device)
-    return _recall(key, view, index, _lost(view.near)).view(4, *view.near.shape)
+def completed(key: Key, view: View, track: Tensor | None = None) -> Tensor:
+    """The track with its lost still surfaces found by the camera's motion, which reaches a key however far away."""
+    track = _lost(view.near)[..., None].repeat(1, *view.near.shape) if track is None else track.clone()
+    if view.views.solid:
+        index = flat_indices(~arrives(key, view, track))
+        track.view(4, -1)[:, index] = _recall(key, view, index, _lost(view.near))
+    return track
+
+
+def arrives(key: Key, view: View, track: Tensor) -> Tensor:
+    """[H,W] where a track leads to a point that the key sees."""
+    return (track[3] > (0.2 if view.views.solid else 0.5)) & key.shows(view.views.grid + track[:2], track[2], view)
 
 
 def _lost(like: Tensor) -> Tensor:
     return constant(LOST, like.device)[:, None]
-
-
-def _hop(track: Tensor, key: Key, here: View, there: View) -> Tensor:
-    """The track of a frame, from that of its neighbour. The few pixels near an edge are handled one by one."""
-    motion = here.motions[there.t]
-    target = here.views.grid + motion.flow
-    pulled, rough = sample_piecewise(track, target, JUMP)
-    index = (rough | here.rim | ~motion.visible).flatten().nonzero()[:, 0]
-    pulled[:2] += motion.flow
-    found = _pull_same_surface(track, here, there, index)
-    pulled.view(4, -1)[:, index] = _recall(key, here, index, found) if here.views.solid else found
-    return pulled
 
 
 def _pull_same_surface(track: Tensor, here: View, there: View, index: Tensor) -> Tensor:

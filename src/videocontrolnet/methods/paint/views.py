@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from videocontrolnet.methods.survey import read_ahead
+from videocontrolnet.methods.survey import Survey, read_ahead
 from videocontrolnet.motion.rigid import reproject
 from videocontrolnet.motion.sampling import pick, pixel_grid
 from videocontrolnet.motion.silhouettes import bend, clearance, silhouettes
@@ -92,7 +92,7 @@ class Views:
         """The views from `start` to `stop`, both included, in either direction."""
         step = 1 if stop >= start else -1
         times = range(start, stop + step, step)
-        ready = all(t in self._kept for t in times)
+        ready = isinstance(self.shot, Survey) or all(t in self._kept for t in times)  # then threads only cost time
         for view in map(self._read, times) if ready else read_ahead(self._read, times):
             yield self._keep(view)
 

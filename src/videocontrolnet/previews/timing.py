@@ -7,7 +7,8 @@ from torch import Tensor
 
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.painter import Painter
-from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.methods.paint.plan import Effort, Plan
+from videocontrolnet.methods.paint.sampling import LEADING
 
 TIMED_FRAMES = 3  # that are carried to time the rest
 TRACKING = 0.5  # making the keys tracks through the frames again, at about this share of the cost of carrying them
@@ -15,14 +16,21 @@ TRACKING = 0.5  # making the keys tracks through the frames again, at about this
 
 def painting_seconds(job: Job, plan: Plan, times: range, picture: Tensor, sampling: float) -> float:
     """From the time of one root: a later key is also steered at each step, and every frame is carried."""
-    keys = sorted(key.t for key in plan.keys)
-    first = max((t for t in keys if t <= times[0]), default=times[0])
-    last = min((t for t in keys if t >= times[-1]), default=times[-1])
-    painted = sum(key.painted for wave in plan.waves(t for t in keys if first <= t <= last) for key in wave)
     codec, blank = job.model.fast_codec, job.noise()
     steering = seconds(lambda: codec.encode(codec.decode(blank).expand(2, -1, -1, -1)).cpu()) * len(job.steps)
     carrying = _carrying_seconds(job, plan, picture) * (len(times) + TRACKING * len(job.shot))
-    return painted * sampling + (painted - 1) * steering + carrying
+    samples = samples_needed(job, plan, times)
+    return samples * sampling + (samples - 1) * steering + carrying
+
+
+def samples_needed(job: Job, plan: Plan, times: range) -> float:
+    """The sampling for those frames, in roots' worth. A key that is only touched up skips the first steps."""
+    keys = sorted(key.t for key in plan.keys)
+    first = max((t for t in keys if t <= times[0]), default=times[0])
+    last = min((t for t in keys if t >= times[-1]), default=times[-1])
+    touch_up = len(job.last_steps(1 - LEADING)) / len(job.steps) if job.settings.strength == 1 else 1
+    shares = {Effort.NONE: 0, Effort.TOUCH_UP: touch_up, Effort.FULL: 1}
+    return sum(shares[key.effort] for wave in plan.waves(t for t in keys if first <= t <= last) for key in wave)
 
 
 def _carrying_seconds(job: Job, plan: Plan, picture: Tensor) -> float:

@@ -26,8 +26,8 @@ from videocontrolnet.team import Team
 
 # The kind and length of shot, and the method's settings.
 CASES = {
-    "framewise": ("pan", 8, {}),
-    "paint": ("pan", 48, {}),
+    "framewise": ("pan", 6, {}),
+    "paint": ("pan", 64, {}),
     "noise-opt": ("drift", 4, {"epochs": 1}),
 }
 
@@ -69,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--methods", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--size", type=int, nargs=2, default=[128, 72])
+    parser.add_argument("--size", type=int, nargs=2, default=[96, 56])
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the shots' lengths")
     options = parser.parse_args()

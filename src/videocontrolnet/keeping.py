@@ -8,10 +8,10 @@ coverage a is read from the mix, and only the object's share is kept.
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.errors import InputError, SettingsError
+from videocontrolnet.motion.silhouettes import dilate
 from videocontrolnet.readers.pictures import open_pictures
 from videocontrolnet.settings import Settings
 from videocontrolnet.shot import Shot
@@ -59,24 +59,18 @@ def composite(colour: Tensor, mask: Tensor, image: Tensor, alpha: Tensor | None 
     """
     full, empty = mask == 1, mask == 0
     soft = ~(full | empty)
-    stepped = (full & _grown(empty)) | (empty & _grown(full))
+    stepped = (full & dilate(empty, 1)) | (empty & dilate(full, 1))
     result = torch.where(full, colour, image)
     result[:, soft] = torch.lerp(image[:, soft].clamp(min=0) ** GAMMA, colour[:, soft] ** GAMMA, mask[soft]) ** (
         1 / GAMMA
     )
-    outline = stepped | (soft & _grown(_grown(empty)) & _grown(_grown(mask > 0.75)))  # antialiased, not feathered
+    outline = stepped | (soft & dilate(empty, 2) & dilate(mask > 0.75, 2))  # antialiased, not feathered
     for points in outline.nonzero().split(OUTLINE_CHUNK):
         y, x = points.T
         coverage, share = _unmix(colour, alpha, mask, outline | soft, points)
         light = share + (1 - coverage) * image[:, y, x].clamp(min=0) ** GAMMA
         result[:, y, x] = light.clamp(0, 1) ** (1 / GAMMA)
     return result
-
-
-def _grown(region: Tensor) -> Tensor:
-    padded = F.pad(region, (1, 1, 1, 1))
-    rows = padded[:-2] | padded[1:-1] | padded[2:]
-    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
 
 
 def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from diffusers import AutoencoderTiny
 from torch import Tensor
 
+from videocontrolnet.diffusion.tiles import blend, cover, crop
 from videocontrolnet.models.precision import in_precision
 from videocontrolnet.models.weights import Network
 
@@ -67,32 +68,7 @@ class Autoencoder:
 
 
 def _tiled(run: Callable[[Tensor], Tensor], batch: Tensor, side: int, cell_in: int, cell_out: int) -> Tensor:
-    """`run` on overlapping tiles of at most `side` cells, each fading out towards its edges."""
+    """`run` on overlapping tiles of at most `side` cells."""
     height, width = (length // cell_in for length in batch.shape[-2:])
-    total: Tensor | None = None
-    cover = batch.new_zeros(height * cell_out, width * cell_out)
-    for spans in product(_spans(height, side), _spans(width, side)):
-        rows, columns = (slice(start * cell_in, stop * cell_in) for start, stop in spans)
-        tile = run(batch[..., rows, columns])
-        rows, columns = (slice(start * cell_out, stop * cell_out) for start, stop in spans)
-        down, across = (_fade(length, batch.device) for length in tile.shape[-2:])
-        weight = down[:, None] * across
-        total = tile.new_zeros(*tile.shape[:2], *cover.shape) if total is None else total
-        total[..., rows, columns] += tile * weight
-        cover[rows, columns] += weight
-    assert total is not None
-    return total / cover
-
-
-def _spans(length: int, side: int) -> list[tuple[int, int]]:
-    """The fewest equal spans of at most `side` that cover `length` and overlap by a quarter of `side`."""
-    overlap = side // 4
-    count = max(1, math.ceil((length - overlap) / (side - overlap)))
-    size = math.ceil((length + (count - 1) * overlap) / count)
-    starts = [index * (length - size) // max(1, count - 1) for index in range(count)]
-    return [(start, start + size) for start in starts]
-
-
-def _fade(length: int, device: torch.device) -> Tensor:
-    position = torch.arange(length, device=device) + 0.5
-    return torch.minimum(position, length - position).square()
+    boxes = product(cover(height, side, snug=True), cover(width, side, snug=True))
+    return blend(((box, run(crop(batch, box, cell_in))) for box in boxes), (height, width), cell_out)

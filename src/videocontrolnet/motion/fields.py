@@ -1,4 +1,8 @@
-"""NumPy fields on the pixel grid, channels first. The readers derive with these: OpenCV is fast and frees the GIL."""
+"""NumPy fields on the pixel grid, channels first.
+
+`sampling` does the like on tensors, for the methods, which need gradients and a GPU. The readers derive with these
+because they work on the CPU, a frame a thread, and OpenCV is fast there and frees the GIL.
+"""
 
 from functools import lru_cache
 from typing import Any

@@ -20,6 +20,7 @@ from videocontrolnet import InputError, open_shot
 from videocontrolnet.motion.geometry import View, rigid_flow
 from videocontrolnet.readers import complete
 from videocontrolnet.readers.exr import read_channels
+from videocontrolnet.readers.findings import examine
 
 FLIP = np.diag([1, -1, -1, 1])  # Blender's camera axes to ours
 READS = (
@@ -307,3 +308,14 @@ def test_camera_json_gives_the_pose_and_the_frame_rate(tmp_path):
     (folder / "camera.json").write_text('{"version": 1, "frames": {"1": {}}}')
     with pytest.raises(InputError, match=r"camera.json: 'intrinsics' is missing"):
         open_shot(folder)
+
+
+@pytest.mark.parametrize(("view", "warnings"), [("scenery", 0), ("object", 1), ("sky", 1)])
+def test_a_sky_that_stays_still_for_want_of_scenery_is_warned_of_once(frames, tmp_path, caplog, view, warnings):
+    for frame in frames:
+        kept = np.full((72, 128), view == "scenery")
+        kept[50:70, 40:90] = view != "sky"
+        frame["Depth.Z"] = np.where(kept, frame["Depth.Z"], np.float32(1e10))
+        frame |= {name: values * kept for name, values in frame.items() if name.startswith("Vector")}
+    findings = examine(open_shot(write_multilayer(tmp_path, without(frames, "Normal"))))
+    assert caplog.text.count("the sky is kept still") == str(findings).count("the sky is kept still") == warnings

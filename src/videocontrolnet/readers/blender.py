@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.motion.calibration import choose_sky, fit_travel
+from videocontrolnet.motion.calibration import fit_travel
 from videocontrolnet.motion.fields import Array, stride_for
 from videocontrolnet.motion.geometry import View, parallax_flow, sky_homography
 from videocontrolnet.motion.repair import Donors, invert, mend_outlines, move_sky, outline_donors
@@ -74,7 +74,8 @@ class BlenderSource(Source):
         if sky.any() and not self._sky_moves(flow, sky) and not self._pair(first).stalled:
             homography = self._sky(first)
             move_sky(flow, sky, homography if step == 1 else np.linalg.inv(homography))
-            self.notes["sky"] = "The sky is given the camera's motion, which Cycles leaves out."
+            if not np.array_equal(homography, np.eye(3)):
+                self.notes["sky"] = "The sky is given the camera's motion, which Cycles leaves out."
         mend_outlines(flow, self._donors(t))
         return flow
 
@@ -246,4 +247,4 @@ class BlenderSource(Source):
         if turned is not None and error == 0:
             return turned
         travel = fit_travel(self._vectors(t, 1), self.depth(t), self._lens.focal)
-        return choose_sky(travel, turned, error, self.size)
+        return self.guess_sky(travel, turned, error)

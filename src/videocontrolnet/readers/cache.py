@@ -19,17 +19,18 @@ V = TypeVar("V")
 
 KEPT_PIXELS = 4 * 1920 * 1080
 SPILL_FRAMES = 128  # a method goes up and down runs of about a hundred frames
-SPILL_BYTES = 2 << 30  # for one kind of array
-SPILL_SHARE = 1 / 16  # of the free disk space
+SPILL_BYTES = 4 << 30  # for all the arrays of a shot
+SPILL_SHARE = 1 / 8  # of the free space in the temporary folder, which may be memory
+PIXEL_BYTES = 28  # of a frame: depth, flow and two masks each way, and a video's colour
 
 
 class Spill:
     """Arrays of one shape and type in a nameless temporary file, which goes when the process does.
 
-    With `slots` it holds that many. Without, it holds a run of frames and forgets the one used longest ago.
+    It holds `slots` of them, and then forgets the one used longest ago. If the disk fills, it gives all its room back.
     """
 
-    def __init__(self, slots: int | None = None) -> None:
+    def __init__(self, slots: int) -> None:
         self._slots = slots
         self._places: OrderedDict[int, int] = OrderedDict()
         self._file: IO[bytes] | None = None
@@ -37,9 +38,9 @@ class Spill:
 
     def put(self, key: int, array: Array) -> None:
         with self._lock:
-            file = self._file or self._open(array)
             if key in self._places or not self._slots:
                 return
+            file = self._file or self._open(array)
             place = len(self._places) if len(self._places) < self._slots else self._places.popitem(last=False)[1]
             try:
                 file.seek(place * array.nbytes)
@@ -48,6 +49,7 @@ class Spill:
             except OSError:
                 self._slots = 0
                 self._places.clear()
+                _discard(file)
                 raise
             self._places[key] = place
 
@@ -63,9 +65,6 @@ class Spill:
 
     def _open(self, array: Array) -> IO[bytes]:
         self._shape, self._dtype = array.shape, array.dtype
-        if self._slots is None:
-            room = min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE)
-            self._slots = min(SPILL_FRAMES, int(room // array.nbytes))
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
         return self._file
@@ -109,9 +108,18 @@ def frames_kept(size: tuple[int, int]) -> int:
     return min(max(KEPT_PIXELS // (size[0] * size[1]), 3), 12)
 
 
-def spilled(function: Callable[..., Any], keep: int, count: int = 1, **fixed: int) -> Cache[Any]:
+def frames_spilled(size: tuple[int, int]) -> int:
+    """How many frames may wait on disk. Any others are read again."""
+    try:
+        room = min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE)
+    except OSError:  # no folder can be written to
+        return 0
+    return min(SPILL_FRAMES, int(room // (PIXEL_BYTES * size[0] * size[1])))
+
+
+def spilled(function: Callable[..., Any], size: tuple[int, int], count: int = 1, **fixed: int) -> Cache[Any]:
     """A Cache with a Spill behind it, for a function that gives one array, or a tuple of `count`."""
-    compute, spills = partial(weakly(function), **fixed), [Spill() for _ in range(count)]
+    compute, spills = partial(weakly(function), **fixed), [Spill(frames_spilled(size)) for _ in range(count)]
 
     def fetch(t: int) -> Any:
         arrays = [spill.get(t) for spill in spills]
@@ -122,4 +130,4 @@ def spilled(function: Callable[..., Any], keep: int, count: int = 1, **fixed: in
                     spill.put(t, np.asarray(array))
         return arrays[0] if count == 1 else tuple(arrays)
 
-    return Cache(fetch, keep)
+    return Cache(fetch, frames_kept(size))

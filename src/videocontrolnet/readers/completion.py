@@ -21,7 +21,7 @@ from videocontrolnet.readers.derived import DerivedShot
 from videocontrolnet.settings import ShotSettings
 from videocontrolnet.shot import Camera, Motion, Shot
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 ALIGN_POINTS = 10_000
 FORGETTING = 0.01  # a frame; with none, a long dolly would push all that it approaches out of range
@@ -57,7 +57,7 @@ def complete(
 
         depth = estimate_depth(shot, load_depth_estimator(settings.depth_model, device), report)
     if "normal" in missing and not settings.focal and shot.camera(0) is None:
-        log.info("%s has no camera, so its normals assume a 50 mm lens; --focal gives the real one.", shot.name)
+        logger.info("%s has no camera, so its normals assume a 50 mm lens; --focal gives the real one.", shot.name)
     return _Completed(shot, missing, depth, settings.focal or USUAL_FOCAL * max(shot.size))
 
 

@@ -32,11 +32,10 @@ class DerivedShot(Shot):
         self.fps, self.audio = source.fps, source.audio
         self.passes = PASSES & set(source.found)
         self.exact = "flow" in source.found or len(self) == 1
-        keep = frames_kept(self.size)
-        self._depth = spilled(source.depth, keep)
-        self._flow = {step: spilled(self._read_flow, keep, 2, step=step) for step in FLOW}
-        self._visible = {step: spilled(self._see, keep, step=step) for step in FLOW}
-        self._estimated = Cache(self._estimate_pair, keep)
+        self._depth = spilled(source.depth, self.size)
+        self._flow = {step: spilled(self._read_flow, self.size, 2, step=step) for step in FLOW}
+        self._visible = {step: spilled(self._see, self.size, step=step) for step in FLOW}
+        self._estimated = Cache(self._estimate_pair, frames_kept(self.size))
         self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(source.size, THUMBNAIL_PIXELS)))
         self._kept = Cache(self._share_kept if self.exact else self._share_matched, None)
 

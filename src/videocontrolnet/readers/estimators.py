@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.errors import ModelError, SettingsError
+from videocontrolnet.models.devices import choose_device
 from videocontrolnet.motion.fields import Array, rescale, rescale_flow, size_within
 from videocontrolnet.motion.repair import steady_flat_areas
 
@@ -68,7 +69,7 @@ class _Raft:
             network = raft_large(weights=Raft_Large_Weights.DEFAULT, progress=False)
         except (OSError, RuntimeError) as error:
             raise ModelError(f"Cannot get RAFT's weights ({error}). Use --flow dis, which needs none.") from error
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = choose_device(None)
         self._network = network.to(self._device).eval()
         self._lock = threading.Lock()  # the network keeps its correlation volume between steps
 

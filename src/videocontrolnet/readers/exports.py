@@ -27,7 +27,7 @@ def check_target(file: Path, suffix: str, shot: Shot, overwrite: bool) -> None:
         raise OutputError(f"{file} does not end in {suffix}; give a {suffix} file.")
     if not file.exists():
         return
-    if file.is_dir() or any(own.name == file.name and own.samefile(file) for own in shot.files):
+    if file.is_dir() or any(own.samefile(file) for own in shot.files):
         raise OutputError(f"{file} is a folder or one of the shot's own files; choose another name.")
     if not (overwrite or file.stat().st_size == 0 or _is_ours(file)):
         raise OutputError(f"{file} exists and vcn check did not write it; choose another name, or give --overwrite.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.motion.calibration import choose_sky, fit_travel
+from videocontrolnet.motion.calibration import fit_travel
 from videocontrolnet.motion.fields import Array
 from videocontrolnet.motion.geometry import View, homography_flow, rigid_flow, sky_homography
 from videocontrolnet.motion.repair import move_sky
@@ -144,7 +144,7 @@ class PassFiles(Source):
         view, other = self.view(t), self.view(t + step)
         homography = sky_homography(view, other) if view and other and view.error + other.error == 0 else None
         if homography is None:
-            homography = choose_sky(fit_travel(flow, self.depth(t), self.lens.focal), None, 0, self.size)
+            homography = self.guess_sky(fit_travel(flow, self.depth(t), self.lens.focal))
         corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(self.size)[:, None]
         if np.isnan(flow[0, sky][0]) or np.abs(homography_flow(homography, *corners)).max() > LEAST_SKY_MOTION:
             move_sky(flow, sky, homography)

@@ -60,7 +60,7 @@ class ImageFiles(Pictures):
 
 def open_pictures(path: str | Path) -> Pictures:
     """A video, a folder of numbered images, or the sequence that one image belongs to."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist; give a video or a folder of numbered images.")
     if path.is_dir():

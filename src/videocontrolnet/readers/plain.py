@@ -155,7 +155,7 @@ class PlainSource(PassFiles):
         for t in pairs:
             readings = self._readings(t, step)
             if not self.passes.keys() & {"colour", "depth"}:
-                return
+                return  # reading has checked the file, and there is nothing to hold it against
             given = self._mismatch(t, step, readings[""])
             for name in ("", *MISREADINGS, *RESCALINGS, *SHIFTS):
                 errors[name] += (self._mismatch(t, step, readings[name]) if name in readings else given) / len(pairs)

@@ -12,7 +12,7 @@ from pathlib import Path
 from videocontrolnet.errors import InputError
 from videocontrolnet.settings import MAX_FRAMES, MAX_SIDE
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 DIGITS = re.compile(r"([0-9]+)")
 STRAY = (".", "__MACOSX", "@eaDir", "~$")
@@ -97,7 +97,7 @@ def numbered_files(folder: Path, suffixes: Collection[str]) -> dict[int, Path]:
         names = ", ".join(numbered.pattern.name for numbered in found[:6])
         raise InputError(f"{folder} holds several sequences ({names}); keep one in the folder, or name a file of it.")
     for lone in found[1:]:
-        log.info("Leaving out %s, which is not named like %s.", lone.first.name, found[0].pattern.name)
+        logger.info("Leaving out %s, which is not named like %s.", lone.first.name, found[0].pattern.name)
     return found[0].files
 
 

@@ -1,5 +1,6 @@
 """What a layout's reader gives: the passes that its files hold, in our conventions, with nothing derived."""
 
+import logging
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.motion.calibration import Travel, choose_sky
 from videocontrolnet.motion.fields import Array, fill_holes
-from videocontrolnet.motion.geometry import View
+from videocontrolnet.motion.geometry import View, homography_flow
 
 T = TypeVar("T")
 
@@ -19,6 +21,13 @@ MAX_NAN = 0.25  # of a frame's depth or flow; less is filled from around it
 LISTED = 40  # choices in one message
 
 FLOW = {1: "flow", -1: "flow_backward"}  # the passes, by the step to the other frame
+UNSEEN_TURN = 0.5  # pixels a frame by which the sky may be off before that is worth a warning
+STILL_SKY = (
+    "Too little scenery is in view to tell how the camera turns, so the sky is kept still. If the camera does turn, "
+    "enable View Layer > Passes > Data > Position in Blender, or render with the extension, which writes camera.json."
+)
+
+logger = logging.getLogger(__name__)
 
 
 class Source:
@@ -72,6 +81,17 @@ class Source:
     def likely_cuts(self) -> list[int]:
         """Each t but the last, those first that a cut is likeliest to follow, judged with no decoding."""
         return list(range(len(self.numbers) - 1))
+
+    def guess_sky(self, travel: Travel | None, turned: Array | None = None, error: float = 0.0) -> Array:
+        """`choose_sky`, with a warning, once, if the sky stays still only for want of evidence."""
+        sky = choose_sky(travel, turned, error, self.size)
+        middle = np.array(self.size)[:, None] / 2
+        scenery = travel and (travel.surrounds or np.abs(homography_flow(travel.sky, *middle)).max() < 10 * STILL)
+        told = scenery or (turned is not None and error < UNSEEN_TURN)
+        if not told and np.array_equal(sky, np.eye(3)) and "still sky" not in self.notes:
+            self.notes["still sky"] = STILL_SKY
+            logger.warning("%s: %s", self.name, STILL_SKY)
+        return sky
 
 
 def clean_depth(values: Array, file: Path, sky: float = SKY_DEPTH) -> Array:

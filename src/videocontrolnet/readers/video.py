@@ -15,11 +15,11 @@ from av.video.reformatter import Colorspace, Interpolation
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.motion.fields import Array
-from videocontrolnet.readers.cache import SPILL_FRAMES, Cache, Spill
+from videocontrolnet.readers.cache import SPILL_FRAMES, Cache, Spill, frames_spilled
 from videocontrolnet.readers.pictures import Pictures, from_display
 from videocontrolnet.readers.sequences import check_length, check_size, damaged
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # A playlist such as HLS or concat would make FFmpeg open other files and addresses, so only containers are allowed.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mxf,gif,apng,flv,asf,ogg,yuv4mpegpipe,h264,hevc,ivf,dv"
@@ -34,12 +34,13 @@ class Video(Pictures):
 
     def __init__(self, file: Path) -> None:
         self.files, self._file = (file,), file
-        self._lock, self._spill = threading.Lock(), Spill()
+        self._lock = threading.Lock()
         self._planes = Cache(self._read, 3)
         self._run: Iterator[tuple[int, Any]] = iter(())
         self._position: int | None = None  # of the last frame that the run gave
         with _opened(file) as (container, stream):
-            check_size(file, stream.width or 1, stream.height or 1)
+            self._slots = frames_spilled(check_size(file, stream.width or 1, stream.height or 1))
+            self._spill = Spill(self._slots)
             self.audio = file if container.streams.audio else None
             self._aspect = stream.sample_aspect_ratio or Fraction(1)
             self._index(container, stream)
@@ -82,7 +83,7 @@ class Video(Pictures):
         self.fps = Fraction((len(seconds) - 1) / seconds[-1]).limit_denominator(1001)
         places = seconds * float(self.fps)
         if np.abs(places - self._shown).max() > MAX_DRIFT:
-            log.info("%s has a variable frame rate, and is read at a steady %.3f.", self._file.name, self.fps)
+            logger.info("%s has a variable frame rate, and is read at a steady %.3f.", self._file.name, self.fps)
             self._shown = np.searchsorted(places, self._shown + 0.5) - 1
 
     def _describe(self, frame: Any) -> None:
@@ -92,7 +93,7 @@ class Video(Pictures):
         self._format = "rgba" if any(component.is_alpha for component in frame.format.components) else "rgb24"
         self.size = self._shape[::-1] if self._turns % 2 else self._shape
         if frame.color_trc in HDR_TRANSFERS:
-            log.warning("%s is HDR and is read with no tone mapping, so it looks flat; export SDR.", self._file.name)
+            logger.warning("%s is HDR and is read with no tone mapping, so it looks flat; export SDR.", self._file.name)
         self._keep(0, frame)
 
     def _read(self, t: int) -> Array:
@@ -116,7 +117,7 @@ class Video(Pictures):
                     return frame
                 if position > index:
                     break
-                if position > index - SPILL_FRAMES // 2:
+                if position > index - self._slots // 2:
                     self._keep(position, frame)
         raise damaged(self._file, f"frame {index + 1} cannot be decoded")
 

@@ -13,13 +13,13 @@ from typing import Literal
 from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.errors import SettingsError, VcnError
 from videocontrolnet.output.fingerprints import digest
+from videocontrolnet.output.recipe import VIDEO_SUFFIXES
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.rendering import Renderer
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 
-VIDEO_SUFFIXES = {"h264": ".mp4", "prores": ".mov"}
 SLUG_LENGTH = 40
 
 logger = logging.getLogger(__name__)

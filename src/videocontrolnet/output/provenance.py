@@ -2,19 +2,27 @@
 
 import re
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 SOURCE_TYPES = "http://cv.iptc.org/newscodes/digitalsourcetype/"
 STAMP = re.compile(rb"vcn:([0-9a-f]{16}):([0-9a-f]{8})")
+NO_RUN = "0" * 16  # of a picture that is no run's frame
 HEAD_BYTES = 4096  # a frame's stamp lies within these
 GAP = 4  # bytes after the stamp that its checksum leaves out: in a PNG they depend on the stamp
 
 
 @dataclass(frozen=True)
 class Mark:
-    run: str = "0" * 16
+    run: str = NO_RUN
     composite: bool = False  # whether parts of the source show as they were
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], run: str = NO_RUN) -> "Mark":
+        """For a picture made with these settings, by field name."""
+        return cls(run, composite=bool(settings["keep_mask"] or settings["keep_index"]))
 
     @property
     def source_type(self) -> str:

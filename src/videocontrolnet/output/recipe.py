@@ -13,6 +13,7 @@ from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, Sho
 FORMAT = 1  # of run.json. Fields may be added without raising it; a change of meaning raises it.
 PROGRAM = "videocontrolnet"
 PATH_FIELDS = ("model", "controlnet", "tiny_vae", "lora", "depth_model", "keep_mask", "picture")
+VIDEO_SUFFIXES = {"h264": ".mp4", "prores": ".mov"}  # of an output that is named for its --format
 
 AnySettings = Settings | ModelSettings | ShotSettings
 _FIELDS = {spec.name: spec for group in get_args(AnySettings) for spec in fields(group)}

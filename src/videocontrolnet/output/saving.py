@@ -94,8 +94,7 @@ class Saving:
 
     @property
     def _mark(self) -> Mark:
-        record = self._claim.record
-        return Mark(record.run, composite=bool(record.settings["keep_mask"] or record.settings["keep_index"]))
+        return Mark.of(self._claim.record.settings, self._claim.record.run)
 
     def _records(self) -> tuple[Record | None, Record | None]:
         """Of the output as it stands, and of the work in hand."""

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -54,17 +55,24 @@ def coded_size(size: tuple[int, int], format: str) -> tuple[int, int]:
 def quantise(image: Tensor, format: str) -> Tensor:
     """[3,H,W] sRGB as the encoder's Y, Cb and Cr planes, one after another in one row, on its device."""
     height, width = image.shape[1:]
-    image = image.clamp(0, 1)
-    if format == "h264":
+    if format == "h264" and (width % 2 or height % 2):
         image = F.pad(image, (0, width % 2, 0, height % 2), "replicate")
-    red, green, blue = image
-    luma = RED * red + (1 - RED - BLUE) * green + BLUE * blue
-    chroma = torch.stack([(blue - luma) / (2 - 2 * BLUE), (red - luma) / (2 - 2 * RED)])
-    if format == "h264":  # a chroma sample lies on an even column, between two rows
-        rows = F.pad(chroma[:, ::2] + chroma[:, 1::2], (1, 0), "replicate")
-        chroma = (rows[..., :-1:2] + 2 * rows[..., 1::2] + rows[..., 2::2]) / 8
-    levels = torch.cat([(16 + 219 * luma).flatten(), (128 + 224 * chroma).flatten()])
-    return levels.round().byte() if format == "h264" else (4 * levels).round().short()
+    levels = torch.addmm(*_to_levels(image.device, 1 if format == "h264" else 4), image.clamp(0, 1).flatten(1))
+    if format != "h264":
+        return levels.round_().short().flatten()
+    # A chroma sample lies on an even column, between two rows: weights 1 2 1 across, and 1 1 down.
+    chroma = F.pad(levels[1:].unflatten(1, image.shape[1:]), (1, 0), "replicate")
+    chroma = F.avg_pool2d(F.avg_pool2d(chroma, (1, 2), 1), 2)
+    return torch.cat([levels[0], chroma.flatten()]).round_().byte()
+
+
+@cache
+def _to_levels(device: torch.device, scale: int) -> tuple[Tensor, Tensor]:
+    """The offset [3,1] and matrix [3,3] from RGB to limited-range YCbCr. `scale` is 1 for 8 bits and 4 for 10."""
+    luma = torch.tensor([RED, 1 - RED - BLUE, BLUE])
+    red, _, blue = torch.eye(3)
+    matrix = torch.stack([219 * luma, 112 * (blue - luma) / (1 - BLUE), 112 * (red - luma) / (1 - RED)])
+    return scale * torch.tensor([[16.0], [128.0], [128.0]], device=device), scale * matrix.to(device)
 
 
 def with_alpha(planes: Tensor, alpha: Tensor) -> Tensor:

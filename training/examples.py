@@ -16,6 +16,7 @@ from training.renders import dress, render
 from training.skies import SKIES
 from training.vocabulary import Vocabulary
 from videocontrolnet import controls
+from videocontrolnet.output.files import whole
 
 CAPTIONS = 8
 CONTROLS = {"depth": 50, "normal": 21, "canny": 13, "outline": 12, "none": 2}
@@ -42,9 +43,8 @@ def write_shards(plan: Plan, worker: int, workers: int) -> None:
         rng = Random(shard.file.stem)
         batch = min(shard.count, 16 if plan.on_gpu else 2)
         batches = [_batch(bank, vocabulary, shard.size, batch, rng, plan.device) for _ in range(shard.count // batch)]
-        partial = shard.file.with_suffix(".partial")
-        save_file({name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}, partial)
-        partial.replace(shard.file)
+        with whole(shard.file, durable=False) as partial:
+            save_file({name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}, partial)
 
 
 def read_examples(files: list[Path], device: str) -> Examples:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from training.optimiser import Muon
 from training.plan import Plan
+from videocontrolnet.output.files import whole
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 20
@@ -20,10 +21,8 @@ Step = Callable[[Batch], Tensor]
 
 
 def save(state: object, file: Path) -> None:
-    """Whole or not at all."""
-    partial = file.with_suffix(".partial")
-    torch.save(state, partial)
-    partial.replace(file)
+    with whole(file, durable=False) as partial:
+        torch.save(state, partial)
 
 
 class Trainer:

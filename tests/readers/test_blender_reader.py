@@ -60,11 +60,12 @@ def world_normals(frame):
 
 
 @pytest.mark.parametrize("case", READS.split())
-def test_real_renders_match_the_ray_cast_truth(shared, case):
+def test_real_renders_match_the_ray_cast_truth(shared, case, caplog):
     truth = np.load(shared / f"data/blender/{case}.truth.npz")
     shot = open_shot(shared / "data/blender" / case, layer="Main" if "two" in case else None)
     assert list(shot.numbers) == truth["frames"].tolist() and shot.size == truth["depth"].shape[:0:-1]
     assert_true_to(shot, truth)
+    assert "kept still" not in caplog.text
     ground = hwc(shot.normal(1))[-2, shot.size[0] // 2]
     assert np.allclose(ground, (truth["cam_to_world"][1] @ FLIP)[2, :3], atol=0.01)
     if "K" in truth:
@@ -88,6 +89,7 @@ def test_eevee_gets_its_sky_and_its_first_motion(shared, tmp_path, normals):
     shot = open_shot(tmp_path)
     found = scores(shot, np.load(folder.with_suffix(".truth.npz")))
     assert found["interior"] < 0.02 and found["sky"] < 0.05 and found["sky_mask"] < 0.01 and not shot.cut(0)
+    assert found["caught"] > 0.75 and found["dropped"] < 0.02  # less than in Cycles: its outlines are off centre
 
 
 def test_position_gives_the_whole_pose_and_combined_the_colour(shared):

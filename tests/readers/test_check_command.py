@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 
 from tests.readers.samples import SHOT, TRUTH, remove
-from videocontrolnet import open_shot
+from videocontrolnet import OutputError, open_shot
 from videocontrolnet.apps.cli import main
 from videocontrolnet.readers import findings
+from videocontrolnet.readers.exports import check_target
 from videocontrolnet.scenes import generate_shot
 from videocontrolnet.scenes.folder import save_shot
 
@@ -83,3 +84,9 @@ def test_it_loads_no_model_library():
     )
     run = subprocess.run([sys.executable, "-c", code, "check", SHOT], capture_output=True, text=True, check=True)
     assert run.stdout.endswith("set()\n")
+
+
+def test_an_input_is_never_replaced_under_another_name(plain, tmp_path):
+    (tmp_path / "sheet.png").hardlink_to(plain / "rgb/0001.png")
+    with pytest.raises(OutputError, match="the shot's own files"):
+        check_target(tmp_path / "sheet.png", ".png", open_shot(plain), overwrite=True)

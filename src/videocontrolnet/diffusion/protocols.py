@@ -56,7 +56,7 @@ class Denoiser(Protocol):
     """A model with its prompts, guidance and control weights fixed."""
 
     def bind(self, controls: Controls, reference: Reference | None = None) -> Predictor:
-        """The predictor for a batch of pictures. With a reference, their self-attention sees its keys and values too."""
+        """The predictor for a batch of pictures. With a reference, self-attention sees its keys and values too."""
 
 
 @dataclass(frozen=True)

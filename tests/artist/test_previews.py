@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from videocontrolnet import OutputError, Settings, SettingsError, generate_shot, preview, render
+from videocontrolnet import InputError, OutputError, Settings, SettingsError, generate_shot, preview, render
 from videocontrolnet.apps.cli import main
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
@@ -115,6 +115,13 @@ def test_refusals_come_before_the_model_is_loaded(shot, arguments, message):
         preview(shot, model="/no/such/model", **arguments)
 
 
+def test_a_missing_pass_is_refused_before_the_model_is_loaded(shot):
+    bare = shot.thinned(2)
+    bare.passes = frozenset()
+    with pytest.raises(InputError, match="no depth pass"):
+        preview(bare, model="/no/such/model")
+
+
 def test_printed_command_renders_its_look(shot, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     save_shot(shot, "my shot")
@@ -122,5 +129,6 @@ def test_printed_command_renders_its_look(shot, tmp_path, monkeypatch, capsys):
     assert not vcn("preview", "my shot", *options, "--seed=4", "--looks=2", "--json")
     found = json.loads(capsys.readouterr().out)
     assert [look["seed"] for look in found["looks"]] == [4, 5]
+    assert [shlex.split(look["command"])[-1] for look in found["looks"]] == ["looks-1.mp4", "looks-2.mp4"]
     assert not vcn(*shlex.split(found["looks"][1]["command"])[1:-1], "frames")
     assert np.abs(pixels("looks-2.png") - pixels(f"frames/{found['frame']:04}.png")).max() <= 1

@@ -123,10 +123,11 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
     settings, painting = tries[0], tries[0].method == "paint"
     frame = settings.root if frame is None else frame
     times = _checked_times(shot, settings, frame)
-    keeper, model, began = Keeper(shot, settings), renderer.load(), perf_counter()
+    keeper, completed = Keeper(shot, settings), renderer.complete(shot, settings)
+    model, began = renderer.load(), perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         first = replace(settings, root=frame) if painting else settings
-        job = Job(renderer.complete(shot, settings), model, first, Store(Path(folder)), report=renderer.report)
+        job = Job(completed, model, first, Store(Path(folder)), report=renderer.report)
         survey, plan = job.survey, plan_for(job) if painting else None
         if frame is None:
             frame = shot.numbers[min(max(plan.root, times[0]), times[-1]) if plan else times[len(times) // 2]]

@@ -1,4 +1,5 @@
 import json
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,8 @@ import typer
 
 from videocontrolnet.apps.terminal import progress_bars
 from videocontrolnet.settings import Settings, ShotSettings
+
+logger = logging.getLogger(__name__)
 
 
 def command(
@@ -32,6 +35,7 @@ def command(
     Example: vcn eval out --shot shot --report report.html
     """
     from videocontrolnet.evaluation import evaluate
+    from videocontrolnet.readers.pictures import VIDEOS
 
     with progress_bars() as progress:
         scores = evaluate(
@@ -44,6 +48,8 @@ def command(
             overwrite=overwrite,
             report=progress,
         )
+    if pictures.suffix.lower() in VIDEOS:
+        logger.info("A video's compression adds to flicker and drift; to compare methods, score folders of frames.")
     if as_json:
         typer.echo(json.dumps({"frames": str(pictures)} | asdict(scores)))
         return

@@ -61,7 +61,7 @@ def command(
         found = try_looks(renderer, opened, tries, frame)
     rows = [
         {"file": str(file), "seed": look.settings.seed, "prompt": look.settings.prompt}
-        | {"command": render_command(shot, look.settings, model_settings, shot_settings)}
+        | {"command": render_command(shot, look.settings, model_settings, shot_settings, file.stem)}
         for file, look in zip(found.save(out, overwrite), found.looks, strict=True)
     ]
     if as_json:
@@ -77,11 +77,13 @@ def output_name(stem: str, settings: Settings) -> str:
     return stem + SUFFIXES.get(settings.format, "")
 
 
-def render_command(shot: Path, settings: Settings, model_settings: ModelSettings, shot_settings: ShotSettings) -> str:
+def render_command(
+    shot: Path, settings: Settings, model_settings: ModelSettings, shot_settings: ShotSettings, stem: str = "out"
+) -> str:
     """To paste into a terminal."""
-    path = f"./{shot}" if str(shot).startswith("-") else str(shot)
+    path, out = (f"./{name}" if name.startswith("-") else name for name in (str(shot), output_name(stem, settings)))
     words = ["vcn", "render", path, *command_line(model_settings, shot_settings, settings)]
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, "-o", output_name("out", settings)])
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, "-o", out])
 
 
 def _seeds(given: list[int], default: int, looks: int | None, prompts: int) -> list[int]:

@@ -136,5 +136,6 @@ def shot_path(text: str) -> Path:
 
 
 def _state(files: Sequence[Path]) -> str:
+    """It names a render, so unlike `stats_digest` it leaves out inodes and change times, which move on their own."""
     stats = ((file.resolve(), file.stat()) for file in files if file.exists())
     return repr([(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats])

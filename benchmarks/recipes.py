@@ -58,7 +58,12 @@ def main() -> None:
 
     plain = Settings(prompt=args.prompt, method="framewise", seed=args.seed, size=args.size, batch=args.frames)
     paper = replace(plain, method="noise-opt")
-    rows = {"framewise": plain, "fast": replace(paper, recipe="fast"), "paper": paper}
+    rows = {
+        "framewise": plain,
+        "paint": replace(plain, method="paint"),
+        "fast": replace(paper, recipe="fast"),
+        "paper": paper,
+    }
     shot, model = (
         generate_shot(args.shot, args.frames, plain.size, args.seed),
         load_model(args.model, device=args.device),

@@ -108,11 +108,13 @@ class Job:
             images = torch.stack([enlarge(image, depth) for image, depth in zip(images, depths, strict=True)])
         return resize(images, self.shot.size).clamp(0, 1)
 
-    def batched(self, work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def batched(
+        self, work: Callable[[Sequence[Item]], Result], items: Sequence[Item], most: int | None = None
+    ) -> Iterator[Result]:
         """The work's result on each batch of items. When memory runs out, the batch shrinks or the model offloads."""
         done = 0
         while done < len(items):
-            part = items[done : done + self.batch]
+            part = items[done : done + min(self.batch, most or self.batch)]
             try:
                 result = work(part)
             except RuntimeError as error:

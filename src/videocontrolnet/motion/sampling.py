@@ -47,7 +47,7 @@ def pick(field: Tensor, index: Tensor) -> Tensor:
 
 
 def blur(field: Tensor, radius: int) -> Tensor:
-    """A field [C,H,W] averaged over a square of this radius; edges repeat."""
+    """A field [...,C,H,W] averaged over a square of this radius; edges repeat."""
     wide = F.pad(field, (radius,) * 4, mode="replicate")
     for axis in (-1, -2):
         total = wide.narrow(axis, 0, field.shape[axis]).clone()

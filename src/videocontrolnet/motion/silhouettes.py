@@ -7,6 +7,7 @@ from torch import Tensor
 from videocontrolnet.motion.sampling import constant, pixel_grid, sample
 
 JUMP = 0.05  # of inverse depth
+RINGS = 6
 TAPS = (-1.6, -0.7, 0.0, 0.7, 1.6)  # pixels along a silhouette
 
 
@@ -38,18 +39,23 @@ def silhouettes(depth: Tensor) -> Tensor:
     return bend(near[None])[0] > JUMP * dilate(near, 1)
 
 
-def clearance(rim: Tensor, band: float) -> Tensor:
-    """[H,W] the distance to the nearest pixel of `rim` as a share of `band` pixels, and 1 beyond that."""
-    stride = max(1, round(band / 4))
-    rings = max(1, round(band / stride))
-    reached = rim if stride == 1 else F.max_pool2d(rim[None].float(), stride, ceil_mode=True)[0] > 0
-    distance = (~reached).float()
-    for _ in range(rings - 1):
+def clearance(rim: Tensor, reach: float) -> Tensor:
+    """[H,W] pixels to the nearest pixel of `rim`, up to `reach`: exact for the first few, and coarse beyond."""
+    distance = _rings(rim, min(RINGS, round(reach)))
+    if round(reach) <= RINGS:
+        return distance
+    stride = round(reach / RINGS)
+    coarse = _rings(F.max_pool2d(rim[None].float(), stride, ceil_mode=True)[0] > 0, RINGS) * stride
+    coarse = F.interpolate(coarse[None, None], scale_factor=stride, mode="bilinear")[0, 0]
+    return distance.where(distance < RINGS, coarse[: rim.shape[0], : rim.shape[1]].clamp_min(RINGS))
+
+
+def _rings(reached: Tensor, count: int) -> Tensor:
+    distance = (~reached).byte()
+    for _ in range(count - 1):
         reached = dilate(reached, 1)
         distance += ~reached
-    if stride > 1:
-        distance = F.interpolate(distance[None, None], scale_factor=stride, mode="bilinear")[0, 0]
-    return distance[: rim.shape[0], : rim.shape[1]] / rings
+    return distance.float()
 
 
 def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:

@@ -83,10 +83,11 @@ def _make_keys(job: Job, painter: Painter, waves: list[list[Planned]]) -> None:
     # Dealt in order of effort, so that ranks get like shares and batches are of one kind.
     shares = [job.team.share(sorted(wave, key=_kind, reverse=True)) for wave in waves if wave]
     done, total = 0, sum(key.effort + 1 for share in shares for key in share)
+    most = 1 if job.model.device.type == "cpu" and not job.settings.batch else None  # on a CPU, more only costs memory
     for share in shares:
         for (effort, _), alike in groupby(share, _kind):
             job.report(Progress("Painting keys", done, total))
-            for count in job.batched(painter.make, list(alike)):
+            for count in job.batched(painter.make, list(alike), most):
                 done += count * (effort + 1)
                 job.report(Progress("Painting keys", done, total))
         job.team.wait()

@@ -21,7 +21,7 @@ class Key:
     t: int
     origin: Tensor  # [H,W] the t of the key that painted each pixel; -1 if none has
     offset: Tensor  # [2,H,W] from each pixel to its place in that key
-    clearance: Tensor  # [H,W] of that place from a silhouette
+    clearance: Tensor  # [H,W] pixels from that place to a silhouette
     near: Tensor  # [H,W] inverse depth
     still: Tensor  # [H,W] true where the surface moves with the camera alone
     picture: Tensor  # [C,H,W] paint, then the shot's own colour if it is used. No channels while planning
@@ -37,7 +37,8 @@ class Key:
         if self._all_own:
             return torch.full_like(place[0], self.t), torch.zeros_like(place), sample(self.clearance[None], place)[0]
         smooth, nearest = sample(self._fields[:3], place), sample(self._fields, place, "nearest")
-        return nearest[3], nearest[:2].where(nearest[4] > 0, smooth[:2]), smooth[2]
+        fields = nearest[:3].where(nearest[4] > 0, smooth)
+        return nearest[3], fields[:2], fields[2]
 
     @cached_property
     def _all_own(self) -> bool:

@@ -93,15 +93,15 @@ class _Reach(dict[int, Carried]):
     """What a key gives each frame from itself to `stop`, tracked and worked out only as far as it is asked for."""
 
     def __init__(self, key: Key, views: Views, stop: int) -> None:
-        self._key, self._walk = key, tracks(key, views, stop, recall=False)
-        self.tracks: dict[int, tuple[View, Tensor]] = {}
+        self._key, self._views, self._walk = key, views, tracks(key, views, stop, recall=False)
+        self.tracks: dict[int, Tensor] = {}
 
     def __missing__(self, t: int) -> Carried:
         while t not in self.tracks:
             view, track = next(self._walk)
-            self.tracks[view.t] = view, track
-        view, track = self.tracks[t]
-        self[t] = carry(self._key, completed(self._key, view, track), view)
+            self.tracks[view.t] = track
+        view = self._views[t]
+        self[t] = carry(self._key, completed(self._key, view, self.tracks[t]), view)
         return self[t]
 
 
@@ -143,7 +143,7 @@ class _Rehearsal:
             gap = min(most + max(1, most // 4), abs(last - start))
             t = start + gap if stop > start else start - gap
             trust = ahead[t].trust
-            shrunk = (scales(slope_of(ahead.tracks[t][1][:2]))[1] > ANCHOR_SHRUNK[0]) & (trust > 0)
+            shrunk = (scales(slope_of(ahead.tracks[t][:2]))[1] > ANCHOR_SHRUNK[0]) & (trust > 0)
             if most and (_area(trust < GOOD) > ANCHOR_NEW or _area(shrunk) > ANCHOR_SHRUNK[1]):
                 break
             most = gap
@@ -151,6 +151,7 @@ class _Rehearsal:
         if anchor not in self._keys:
             self._add(self._views[anchor], [(start, ahead[anchor])])
             self._anchors.append(anchor)
+        ahead.clear()  # its tracks are enough to keep while it waits
         return anchor, ahead
 
     def _add(self, view: View, parents: Sequence[tuple[int, Carried]]) -> None:

@@ -11,12 +11,13 @@ from videocontrolnet.diffusion.sampler import Steer, denoise, diffuse
 from videocontrolnet.diffusion.tiles import tiled
 from videocontrolnet.methods.job import Job
 from videocontrolnet.motion.filling import mend, spread
-from videocontrolnet.motion.sampling import resize
+from videocontrolnet.motion.sampling import blur, resize
 from videocontrolnet.motion.silhouettes import silhouettes
 
 GUIDE = 0.15  # the weight of paint that only guides: new pixels take its broad colours
 GUIDED = 0.7  # the share of the steps, from the first, at which it is held
 HELD = 0.9  # and at which kept paint is
+OUTLIER = 0.06  # a gap this unlike its neighbours is an outline that moved, and no shift of colour
 UNDERCOAT = 1e-3  # the smaller, the further it reaches
 LEADING = 0.4  # and at which new surface is also drawn towards its colour
 
@@ -97,4 +98,7 @@ def _undercoat(job: Job, t: int, paint: Tensor, weight: Tensor) -> Tensor:
 
 def _join(fresh: Tensor, paint: Tensor, kept: Tensor) -> Tensor:
     """The paint where it is kept, and elsewhere the fresh picture, shifted so that the two meet with no seam."""
-    return (fresh + spread((paint - fresh) * (kept > 0), kept)).clamp(0, 1)
+    gap = (paint - fresh) * (kept > 0)
+    usual = blur(gap, 2) / blur((kept > 0).float(), 2).clamp_min(1e-3)
+    typical = torch.exp(-((gap - usual).abs().amax(1, keepdim=True) / OUTLIER).square())
+    return (fresh + spread(gap, kept * typical)).where(kept < 1, paint).clamp(0, 1)

@@ -163,7 +163,7 @@ def vkitti_clips(root: Path, world: str) -> list[Clip]:
 def open_clip(clip: Clip, args: argparse.Namespace) -> Shot:
     if clip.source.startswith("generated:"):
         return generate_shot(clip.name, args.frames or 24, Settings(size=args.shot_size).size)
-    shot = copy.copy(open_shot(clip.source, ShotSettings(scene=clip.scene)))
+    shot = open_shot(clip.source, ShotSettings(scene=clip.scene))
     shot.numbers = shot.numbers[: args.frames]
     return shot
 
@@ -240,7 +240,7 @@ def perform(run: Run, args: argparse.Namespace) -> tuple[dict[str, Any], Compari
         return figures, None
 
     from videocontrolnet.metrics.clear_mot import compare
-    from videocontrolnet.tracking import open_tracks
+    from videocontrolnet.object_tracks import open_tracks
 
     truth = read_tracks(run.clip.truth)
     pictures = Path(run.clip.source) if run.method == "animation" else args.out / run.place

@@ -9,7 +9,7 @@ LAYERS = [
     "apps",
     "__init__",
     "datasets demonstration previews",
-    "rendering evaluation tracking",
+    "rendering evaluation object_tracks",
     "methods keeping",
     "readers",
     "scenes",

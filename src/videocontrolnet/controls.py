@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.motion.sampling import resize
-from videocontrolnet.motion.silhouettes import silhouettes
+from videocontrolnet.motion.silhouettes import JUMP, silhouettes
 from videocontrolnet.shot import Shot
 
 CANNY_THRESHOLDS = (100, 200)  # those of ControlNet's own annotator
@@ -65,7 +65,7 @@ def outline_image(depth: Tensor, normal: Tensor | None) -> Tensor:
     edges = torch.zeros_like(rim)
     for here, there in ((np.s_[..., :, :-1], np.s_[..., :, 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :])):
         near, other = 1 / depth[here], 1 / depth[there]
-        edges[here] |= rim[here] & rim[there] & ((near - other).abs() > 0.05 * torch.maximum(near, other))
+        edges[here] |= rim[here] & rim[there] & ((near - other).abs() > JUMP * torch.maximum(near, other))
         if normal is not None:
             edges[here] |= ((normal[here] * normal[there]).sum(0) < CREASE) & (near + other > 0)
     return edges.float().expand(3, -1, -1)

@@ -10,8 +10,8 @@ from torch import Tensor
 from videocontrolnet import readers
 from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.metrics.consistency import Estimate, Scores, measure
-from videocontrolnet.metrics.side_file import SideFile
 from videocontrolnet.output.record import Record
+from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.progress import Report, ignore
 from videocontrolnet.readers.derived import DerivedShot
 from videocontrolnet.readers.estimators import flow_estimator

@@ -152,10 +152,9 @@ def passes_needed(shot: Shot, settings: Settings, model_settings: ModelSettings)
 
 def choices(job: Job) -> dict[str, Any]:
     """What was chosen where the settings leave it open."""
-    guidance = job.model.habits.guidance if job.settings.guidance is None else job.settings.guidance
     return {
         "steps": len(job.schedule),
-        "guidance": guidance,
+        "guidance": job.guidance,
         "size": "x".join(map(str, job.size)),
         "fps": str(Reel.of(job.shot, job.settings).fps),
         "device": job.model.device.type,

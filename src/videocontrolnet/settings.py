@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from videocontrolnet.errors import SettingsError
@@ -64,7 +65,7 @@ def _rate(text: str) -> Fraction:
 
 def _picture(text: str) -> Picture:
     found = _match(r"(\d+)[:=](.+)", text, "FRAME:FILE, such as 12:retouched.png")
-    return Picture(int(found[1]), found[2])
+    return Picture(int(found[1]), str(Path(found[2]).expanduser()))
 
 
 def _joined(separator: str) -> Callable[[tuple[Any, ...]], str]:

@@ -92,7 +92,7 @@ class Shot(ABC):
         return None
 
     def thinned(self, stride: int) -> "Shot":
-        """The shot at every stride-th pixel, for planning. A reader overrides this to derive less."""
+        """Depth, motion and cuts alone at every stride-th pixel, for planning. A reader overrides it to derive less."""
         return self if stride == 1 else _Thinned(self, stride)
 
     def _lacks(self, what: str) -> InputError:

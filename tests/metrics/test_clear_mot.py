@@ -11,7 +11,7 @@ from videocontrolnet.apps.cli import main
 from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.metrics.clear_mot import clear_mot, compare
 from videocontrolnet.metrics.track_files import Box, Layout, Tracks, read_tracks
-from videocontrolnet.tracking import open_tracks
+from videocontrolnet.object_tracks import open_tracks
 
 VKITTI1 = (
     "frame tid label truncated occluded alpha l t r b w3d h3d l3d x3d y3d z3d ry rx rz truncr occupr orig_label moving "

@@ -62,9 +62,12 @@ class Job:
         return self.last_steps(self.settings.strength)
 
     @cached_property
+    def guidance(self) -> float:
+        return self.model.habits.guidance if self.settings.guidance is None else self.settings.guidance
+
+    @cached_property
     def denoiser(self) -> Denoiser:
-        guidance = self.model.habits.guidance if self.settings.guidance is None else self.settings.guidance
-        return self.model.denoiser(self.settings.prompt, self.settings.negative_prompt, guidance)
+        return self.model.denoiser(self.settings.prompt, self.settings.negative_prompt, self.guidance)
 
     @cached_property
     def batch(self) -> int:

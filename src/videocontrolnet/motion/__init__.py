@@ -1,1 +1,1 @@
-"""Tracks, warping, visibility and geometry: plain functions on tensors."""
+"""Tracks, warping, visibility and geometry: plain functions on tensors and arrays."""

@@ -17,6 +17,7 @@ BLURRED = 0.1  # the trust of paint that is right but stretched: it guides the c
 LAST_RESORT = 1e-3  # the trust of wrong paint, which is still better than a hole
 MAGNIFIED = (1.4, 2.2)  # trust falls from 1 to 0 as paint is stretched by this much
 CLEARED = (0.45, 0.9)  # and as its clearance grows by half and this many pixels: it may hold a spilt outline
+LONELY = 0.4  # paint with less trust than this around it is a crumb of an outline
 SHRUNK = 2.0  # a key takes over paint that is this much smaller than it was painted, so that it can shrink on
 MAX_ORIGINS = 6
 SLOPE_ROWS = 180  # stretch is measured on about this many rows
@@ -39,6 +40,7 @@ def carry(key: Key, track: Tensor, view: View) -> Carried:
     slope = slope_of(offset)
     sharp = _falling(1 / scales(slope)[0].clamp_min(0.01), *MAGNIFIED).clamp_min_(BLURRED)
     trust = _falling(view.clearance.sub(clearance, alpha=1.5), *CLEARED)
+    trust.mul_(view.rim | (blur((trust * found)[None], 1)[0] > LONELY))
     trust.mul_(resize(sharp, view.views.shot.size, "bilinear"))
     return Carried(trust.clamp_min_(LAST_RESORT).mul_(found), origin, offset, clearance, slope)
 

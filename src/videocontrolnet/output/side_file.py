@@ -1,4 +1,4 @@
-"""A text file that a measurement writes beside its figures."""
+"""A text file that a command writes beside its result."""
 
 from collections.abc import Iterable
 from pathlib import Path

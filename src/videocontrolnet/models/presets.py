@@ -60,7 +60,7 @@ PRESETS = {
     "sdxl-fast": Preset(SDXL.base, SDXL.lcm_lora),
     "mini": Preset(str(Path(__file__).with_name("mini"))),
 }
-MINI_HABITS = Habits(side=192, steps=10, guidance=2.0, band=0.5)
+MINI_HABITS = Habits(side=192, steps=10, guidance=2.0, band=0.85)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ def spread(values: Tensor, weight: Tensor) -> Tensor:
     """Values [B,C,H,W] kept where weight [B,1,H,W] is 1 and continued smoothly where it is 0 (push-pull)."""
     if max(values.shape[-2:]) == 1:
         return values * (weight > 0)
-    mass = F.adaptive_avg_pool2d(weight, [(side + 1) // 2 for side in weight.shape[-2:]])
-    mean = F.adaptive_avg_pool2d(values * weight, mass.shape[-2:]) / mass.clamp_min(1e-8)
+    half = ((values.shape[-2] + 1) // 2, (values.shape[-1] + 1) // 2)
+    mass = F.adaptive_avg_pool2d(weight, half)
+    mean = F.adaptive_avg_pool2d(values * weight, half) / mass.clamp_min(1e-8)
     coarse = F.interpolate(spread(mean, (3 * mass).clamp_max(1)), values.shape[-2:], mode="bilinear")
     return coarse.lerp(values, weight)
 

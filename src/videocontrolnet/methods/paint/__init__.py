@@ -68,7 +68,7 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
 
 def _agreed_plan(job: Job) -> Plan:
     """The stored plan, so that every rank and every resumed run has the same one to the last bit."""
-    job.team.first(lambda: STORED in job.store or plan_for(job).save(job.store))
+    job.team.first(lambda: None if STORED in job.store else plan_for(job).save(job.store))
     return Plan.load(job.store)
 
 
@@ -82,13 +82,13 @@ def _make_keys(job: Job, painter: Painter, waves: list[list[Planned]]) -> None:
     job.team.wait()
     # Dealt in order of effort, so that ranks get like shares and batches are of one kind.
     shares = [job.team.share(sorted(wave, key=_kind, reverse=True)) for wave in waves if wave]
-    done, total = 0, sum(key.effort + 1 for share in shares for key in share)
+    done, total = 0, sum(map(len, shares))
     most = 1 if job.model.device.type == "cpu" and not job.settings.batch else None  # on a CPU, more only costs memory
     for share in shares:
-        for (effort, _), alike in groupby(share, _kind):
+        for _, alike in groupby(share, _kind):
             job.report(Progress("Painting keys", done, total))
             for count in job.batched(painter.make, list(alike), most):
-                done += count * (effort + 1)
+                done += count
                 job.report(Progress("Painting keys", done, total))
         job.team.wait()
 

@@ -50,7 +50,7 @@ def best(options: Sequence[Carried]) -> Carried:
     chosen = options[0]
     for other in options[1:]:
         better = (other.trust > chosen.trust) & (chosen.trust < GOOD)
-        coarse = resize(better.float(), chosen.slope.shape[:0:-1], "nearest") > 0
+        coarse = resize(better.float(), (chosen.slope.shape[2], chosen.slope.shape[1]), "nearest") > 0
         masks = (better, better, better, better, coarse)
         chosen = Carried(*(new.where(mask, old) for new, old, mask in zip(other, chosen, masks, strict=True)))
     return chosen

@@ -34,7 +34,7 @@ def sample_keys(
     else:
         noisy = job.start(times, job.noise())
     predict = job.denoiser.bind(job.controls(times), style)
-    latents = denoise(predict, noisy, steps, job.settings.seed, hold and hold.over(steps))
+    latents = denoise(predict, noisy, steps, job.settings.seed, hold.over(steps) if hold else None)
     pictures = _join(job.finish(latents, times), paint, kept)
     if job.settings.refine and job.shot.size[0] > job.size[0]:
         pictures = torch.cat([_refine(job, t, pictures[i, None], kept[i, None]) for i, t in enumerate(times)])

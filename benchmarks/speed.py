@@ -9,12 +9,14 @@ nothing. Loading is timed apart. On a GPU each is run twice, since a first run c
 """
 
 import argparse
+import copy
 import gc
 import json
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
@@ -47,13 +49,50 @@ class Stopwatch:
         self._stage, self._since = stage, now()
 
 
+class NetworkClock:
+    """The time spent in a model's networks. On a GPU it is read from events, which make nothing wait."""
+
+    def __init__(self, model):
+        self._cuda, self._spans = model.device.type == "cuda", []
+        self.model = copy.copy(model)
+        self.model.codec, self.model.fast_codec = map(self._codec, (model.codec, model.fast_codec))
+
+        def denoiser(*prompts):
+            bind = self._timed(self._timed(model.denoiser)(*prompts).bind)
+            return SimpleNamespace(bind=lambda *controls: self._timed(bind(*controls)))
+
+        self.model.denoiser = denoiser
+
+    def seconds(self):
+        return sum(start.elapsed_time(end) / 1000 if self._cuda else end - start for start, end in self._spans)
+
+    def _codec(self, codec):
+        encode, decode = self._timed(codec.encode), self._timed(codec.decode)
+        return SimpleNamespace(cell=codec.cell, channels=codec.channels, encode=encode, decode=decode)
+
+    def _timed(self, function):
+        def call(*args):
+            start, result = self._mark(), function(*args)
+            self._spans.append((start, self._mark()))
+            return result
+
+        return call
+
+    def _mark(self):
+        if not self._cuda:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+
 def ours(model, path, settings, scratch):
     out = Path(tempfile.mkdtemp(dir=scratch)) / "out.mp4"
-    watch = Stopwatch()
-    render(path, out, settings, model=model, report=watch)
+    watch, networks = Stopwatch(), NetworkClock(model)
+    render(path, out, settings, model=networks.model, report=watch)
     watch.stop()
     stages = {stage: round(seconds, 2) for stage, seconds in watch.seconds.items()}
-    return {"seconds": round(watch.seconds.total(), 2), "stages": stages}
+    return {"seconds": round(watch.seconds.total(), 2), "networks": round(networks.seconds(), 2), "stages": stages}
 
 
 def theirs(folder, settings, device, dtype, batches):

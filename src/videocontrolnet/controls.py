@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from videocontrolnet.motion.fields import stride_for
+from videocontrolnet.motion.geometry import JUMP
 from videocontrolnet.motion.sampling import resize
-from videocontrolnet.motion.silhouettes import JUMP, silhouettes
+from videocontrolnet.motion.silhouettes import silhouettes
 from videocontrolnet.shot import Shot
 
 CANNY_THRESHOLDS = (100, 200)  # those of ControlNet's own annotator
@@ -20,7 +22,7 @@ RANGE_SAMPLES = 20_000
 
 def inverse_depth_range(depth: Tensor) -> tuple[float, float]:
     """The inverse depths that one frame alone would show as black and as white, outliers and sky left out."""
-    stride = max(1, round((depth.numel() / RANGE_SAMPLES) ** 0.5))
+    stride = stride_for(depth.shape, RANGE_SAMPLES)
     near = 1 / depth[::stride, ::stride].cpu().numpy()
     near = near[near > 0]
     if not len(near):

@@ -17,6 +17,7 @@ from videocontrolnet.keeping import Keeper
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
+from videocontrolnet.models.devices import choose_device
 from videocontrolnet.output.record import Inputs, Record, describe
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, Target, target_for
@@ -136,9 +137,11 @@ class Renderer:
     def complete(self, shot: Shot, settings: Settings) -> Shot:
         """The shot with every pass that the run needs, estimated if it must be."""
         source = self._completed[1] if self._completed and self._completed[0] is shot else shot
-        device = self.model_settings.device if self.model is None else str(self.model.device)
         needs = passes_needed(shot, settings, self.model_settings)
-        self._completed = shot, readers.complete(source, needs, self.shot_settings, device, self.report)
+        self._completed = (
+            shot,
+            readers.complete(source, needs, self.shot_settings, self.model_settings.device, self.report),
+        )
         return self._completed[1]
 
 
@@ -157,7 +160,7 @@ def choices(job: Job) -> dict[str, Any]:
         "guidance": job.guidance,
         "size": "x".join(map(str, job.size)),
         "fps": str(Reel.of(job.shot, job.settings).fps),
-        "device": job.model.device.type,
+        "device": choose_device(job.model.settings.device).type,
         "dtype": str(job.model.dtype).removeprefix("torch."),
     }
 

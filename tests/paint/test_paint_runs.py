@@ -10,6 +10,7 @@ from videocontrolnet import InputError, evaluate, generate_shot, open_shot
 from videocontrolnet.methods.framewise import sample_frames
 from videocontrolnet.methods.paint import plan_for, root_picture
 from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.models.hosted import Hosted
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +107,9 @@ def test_paint_is_far_steadier_than_framewise_and_as_sharp(mini, shared, tmp_pat
     assert ours.drift < 0.35 * plain.drift
     assert ours.detail > 0.8 * plain.detail
     assert plan_for(job).painted < 0.4 * len(shot)
+
+
+def test_a_hosted_model_paints_the_same(tmp_path):
+    shot = generate_shot("cut", 4, (48, 28))
+    plain, hosted = (made(job_for(shot, tmp_path, model, strength=0.7)) for model in (ToyModel(), Hosted(ToyModel())))
+    assert torch.equal(plain, hosted)

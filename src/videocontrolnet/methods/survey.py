@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.controls import inverse_depth_range, steady_ranges
+from videocontrolnet.motion.fields import stride_for
 from videocontrolnet.motion.rigid import camera_matrix, rescaling
 from videocontrolnet.output.files import writing
 from videocontrolnet.progress import Progress, Report
@@ -46,7 +47,7 @@ class Survey(Shot):
     depth_ranges: list[tuple[float, float]]  # the inverse depths that each frame shows as black and as white
 
     def __init__(self, shot: Shot, report: Report) -> None:
-        self.stride = max(1, round((shot.size[0] * shot.size[1] / CELLS) ** 0.5))
+        self.stride = stride_for(shot.size, CELLS)
         thin = shot.thinned(self.stride)
         self.name, self.numbers, self.size, self.exact = shot.name, shot.numbers, thin.size, shot.exact
         self.passes = thin.passes & {"depth"}

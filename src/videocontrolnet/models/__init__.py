@@ -19,6 +19,8 @@ def load_model(model: str | ModelSettings = "sd15", **overrides: Any) -> "Model"
     preset = PRESETS.get(settings.model)
     source = locate(preset.source if preset else settings.model, "--model")
 
+    from videocontrolnet.models.hosted import Hosted
     from videocontrolnet.models.loading import assemble  # takes seconds, so a missing model is refused first
 
-    return assemble(source, settings)
+    loaded = assemble(source, settings)
+    return Hosted(loaded) if loaded.device.type == "mps" else loaded

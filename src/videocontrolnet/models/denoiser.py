@@ -1,6 +1,7 @@
 """A UNet and its ControlNets behind the `Denoiser` protocol."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from videocontrolnet.models.text import Embedding
 from videocontrolnet.models.weights import Network
 from videocontrolnet.settings import Control
 
+WIDE, FEW_CELLS = 1024, 48 * 48  # channels, and latent cells in a batch
 GRAPH_CELLS = 4 * 64 * 64  # latent cells in one CUDA graph: enough to fill a GPU, and it bounds the graphs' memory
 
 
@@ -81,6 +83,17 @@ class ControlledUNet:
             **text,
         ).sample
 
+    @contextmanager
+    def convolutions(self, latents: Tensor) -> Iterator[None]:
+        """oneDNN repacks its weights on every call, which for a wide network on a small picture is most of the work."""
+        before = torch.backends.mkldnn.enabled
+        plain = latents.is_cpu and self.dtype == torch.float32 and self.unet.config.block_out_channels[-1] >= WIDE
+        torch.backends.mkldnn.enabled = before and not (plain and latents[:, 0].numel() <= FEW_CELLS)
+        try:
+            yield
+        finally:
+            torch.backends.mkldnn.enabled = before
+
     def hints(self, controls: Controls) -> list[Tensor]:
         return [network.hint(controls[control.kind].to(self.device, self.dtype)) for control, network in self.controls]
 
@@ -113,7 +126,8 @@ class GuidedDenoiser:
                 parts = [(latents[part], *given, *(hint[part] for hint in own), *added) for part in _parts(latents)]
                 return torch.cat([self._by_prompt(networks.graphs.call(networks, part)) for part in parts], dim=1)
 
-            return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
+            with networks.convolutions(noisy):
+                return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
 
         return predict
 

@@ -30,10 +30,19 @@ def sample(field: Tensor, xy: Tensor, mode: str = "bilinear") -> Tensor:
     height, width = field.shape[-2:]
     scale = constant((2 / width, 2 / height), xy.device)[:, None]
     grid = torch.addcmul(scale / 2 - 1, xy.reshape(2, -1), scale)
-    # torch's CPU kernel spreads only a batch over its threads, so a large job goes in as a batch of channels.
-    parts = 2 if field.is_cpu and len(field) % 2 == 0 and grid.numel() > 2**17 else 1
-    batch, grid = field.unflatten(0, (parts, -1)), grid.T.expand(parts, 1, -1, -1)
-    return F.grid_sample(batch, grid, mode, "border", align_corners=False).reshape(len(field), *xy.shape[1:])
+    # torch's CPU kernel spreads only a batch over its threads, so a large job is halved: by channel if it can be,
+    # which needs no copy afterwards, and else by point.
+    large = field.is_cpu and grid.shape[1] > 2**16
+    if large and len(field) % 2 == 0:
+        batch, grid = field.unflatten(0, (2, -1)), grid.T.expand(2, 1, -1, -1)
+        found = F.grid_sample(batch, grid, mode, "border", align_corners=False)
+    else:
+        parts = 2 if large and grid.shape[1] % 2 == 0 else 1
+        grid = grid.view(2, parts, 1, grid.shape[1] // parts).movedim(0, -1)
+        found = F.grid_sample(field.expand(parts, -1, -1, -1), grid, mode, "border", align_corners=False).transpose(
+            0, 1
+        )
+    return found.reshape(len(field), *xy.shape[1:])
 
 
 def flat_indices(mask: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from videocontrolnet.motion.geometry import JUMP
 from videocontrolnet.motion.sampling import constant, pixel_grid, sample
 
-JUMP = 0.05  # of inverse depth
 RINGS = 6
 TAPS = (-1.6, -0.7, 0.0, 0.7, 1.6)  # pixels along a silhouette
 

@@ -87,11 +87,9 @@ class Painter:
         )
         carried = best([palette.checked(option, view) for option in options])
         picture = palette.picture(carried, view)
-        return (
-            view,
-            carried,
-            self._light(picture, view) if planned.painted else self._finish(picture, carried.trust, view),
-        )
+        if planned.painted:
+            return view, carried, self._light(picture, view)
+        return view, carried, self._finish(picture, carried.trust, view)
 
     def _store(self, view: View, carried: Carried, painted: bool, picture: Tensor) -> None:
         sheet = picture if view.colour is None else torch.cat([picture, view.colour])
@@ -112,7 +110,7 @@ class Painter:
         if self._views.solid:
             # A silhouette stays as it was painted until its two sides move apart.
             parted = (jumps(early.origin, early.offset) - 0.5).clamp_(0, 1)
-            picture = picture.lerp(redraw(picture, view.near, view.rim & (parted > 0), view.rim), parted)
+            picture.lerp_(redraw(picture, view.near, view.rim & (parted > 0), view.rim), parted)
         return picture.clamp_(0, 1)
 
     def _finish(self, picture: Tensor, trust: Tensor, view: View) -> Tensor:

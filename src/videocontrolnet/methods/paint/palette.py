@@ -29,15 +29,17 @@ class Palette:
         """[C,N] the paint of the pixels with these flat indices. Paint that has shrunk is filtered."""
         height, width = view.near.shape
         place = view.views.grid.flatten(1)[:, index] + carried.offset.flatten(1)[:, index]
-        slot = torch.bucketize(carried.origin.flatten()[index], self._origins)
-        place[1] = place[1].clamp(-0.5, height - 0.5) + (slot * (height + 2 * MARGIN) + MARGIN)
+        slot = torch.bucketize(carried.origin.flatten()[index], self._origins, out_int32=True)
+        place[1].clamp_(-0.5, height - 0.5).add_(slot.mul_(height + 2 * MARGIN).add_(MARGIN))
         colours = sample(self._sheet, place, "bicubic")
 
         axes = carried.slope.view(2, 2, *carried.slope.shape[1:])
         reach = axes * (1 - 1 / axes.square().sum(1, keepdim=True).clamp_min(1)).sqrt() * FOOTPRINT
         shrunk = resize(reach.abs().amax((0, 1)), (width, height), "nearest").flatten()[index] > 0.1
         if (which := shrunk.nonzero()[:, 0]).numel():
-            across, down = resize(reach, (width, height), "nearest").flatten(2)[..., index][..., which]
+            pixels = which if isinstance(index, slice) else index[which]
+            rows, columns = reach.shape[2:]
+            across, down = reach[..., pixels // width * rows // height, pixels % width * columns // width]
             taps = torch.stack([across + down, across - down, down - across, -across - down, 0 * down], 1)
             around = sample(self._sheet, place[:, None, which] + taps)
             colours[:, which] += around[:, :4].mean(1) - around[:, 4]

@@ -14,7 +14,6 @@ from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.motion.rigid import reproject
 from videocontrolnet.motion.sampling import constant, flat_indices, inside, pick, sample
-from videocontrolnet.motion.tracks import sample_piecewise
 
 LOST = (1e5, 1e5, 0.0, 0.0)  # so far off that interpolating towards it is seen as a jump
 JUMP = 0.6  # pixels
@@ -34,7 +33,9 @@ def tracks(key: Key, views: Views, stop: int, recall: bool = True) -> Iterator[t
     track = own_track(key)
     for there, here in pairwise(views.walk(key.t, stop)):
         motion = here.motions[there.t]
-        pulled, rough = sample_piecewise(track, views.grid + motion.flow, JUMP)
+        target = views.grid + motion.flow
+        pulled = sample(track, target)
+        rough = sample(track[:2], target, "nearest").sub_(pulled[:2]).abs_().amax(0) > JUMP
         pulled[:2] += motion.flow
         index = flat_indices(rough | here.rim | ~motion.visible)
         found = _pull_same_surface(track, here, there, index)

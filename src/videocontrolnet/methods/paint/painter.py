@@ -21,12 +21,20 @@ from videocontrolnet.motion.filling import mend, redraw
 from videocontrolnet.motion.sampling import flat_indices, pick, resize
 
 GHOST = 0.02  # the weight of wrong paint against mending, which so wins within about four pixels of good paint
+PIXEL_BYTES = 2500  # that carrying a span takes for each pixel of a frame
+
+
+def _carrying_device(job: Job) -> torch.device:
+    """The model's GPU if that has room beside the networks' own work, and else the CPU."""
+    device, (width, height) = job.model.device, job.shot.size
+    roomy = device.type == "cuda" and 2 * PIXEL_BYTES * width * height < torch.cuda.mem_get_info(device)[0]
+    return device if roomy else torch.device("cpu")
 
 
 class Painter:
     def __init__(self, job: Job, plan: Plan) -> None:
         self._job, self._plan = job, plan
-        shot, device = job.shot, job.model.device
+        shot, device = job.shot, _carrying_device(job)
         self._cell = job.model.codec.cell * shot.size[0] / job.size[0]  # in the shot's pixels
         self._lit = job.settings.strength < 1
         colour = self._lit or (not shot.exact and "colour" in shot.passes)
@@ -43,8 +51,10 @@ class Painter:
             trust = torch.stack([carried.trust[None] for carried in carrieds])
             kept = torch.where(trust >= GOOD, 1.0, GUIDE * self._job.shot.exact * (trust >= 0.9 * BLURRED))
             style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
-            pictures = sample_keys(
-                self._job, [key.t for key in batch], pictures, kept, style, batch[0].effort == Effort.TOUCH_UP
+            times, device = [key.t for key in batch], self._job.model.device
+            touch_up = batch[0].effort == Effort.TOUCH_UP
+            pictures = sample_keys(self._job, times, pictures.to(device), kept.to(device), style, touch_up).to(
+                kept.device
             )
         for key, view, carried, picture in zip(batch, views, carrieds, pictures, strict=True):
             self._store(view, carried, key.painted, picture)
@@ -71,7 +81,7 @@ class Painter:
     @cached_property
     def _style(self) -> Reference:
         job, root = self._job, self._plan.root
-        picture = resize(self._key(root).picture[None, :3], job.size).clamp(0, 1)
+        picture = resize(self._key(root).picture[None, :3], job.size).clamp(0, 1).to(job.model.device)
         return Reference(job.model.codec.encode(picture), job.noise(), job.controls([root]))
 
     def _gather(self, planned: Planned) -> tuple[View, Carried, Tensor]:
@@ -111,7 +121,7 @@ class Painter:
             # A silhouette stays as it was painted until its two sides move apart.
             parted = (jumps(early.origin, early.offset) - 0.5).clamp_(0, 1)
             picture.lerp_(redraw(picture, view.near, view.rim & (parted > 0), view.rim), parted)
-        return picture.clamp_(0, 1)
+        return picture.clamp_(0, 1).to(self._job.model.device)
 
     def _finish(self, picture: Tensor, trust: Tensor, view: View) -> Tensor:
         return self._light(mend(picture, trust < 0.9 * BLURRED, view.near, GHOST * (trust > 0)), view)

@@ -16,8 +16,8 @@ from videocontrolnet.shot import Motion, Shot
 
 MOTION_EDGE = 0.4  # pixels a frame
 STILL = 5e-4  # of the picture's width a frame: how closely a still surface's flow follows the camera
-CACHED = (26, 100)  # views: at least those of a span, and more while they are small
-CACHED_PIXELS = 100 * 512 * 512
+CACHED = (4, 100)  # views, at least and at most
+CACHED_PIXELS = 26 * 1920 * 1080  # those of a whole span at 1080p
 
 
 @dataclass

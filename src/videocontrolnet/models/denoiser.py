@@ -86,13 +86,14 @@ class ControlledUNet:
     @contextmanager
     def convolutions(self, latents: Tensor) -> Iterator[None]:
         """oneDNN repacks its weights on every call, which for a wide network on a small picture is most of the work."""
-        before = torch.backends.mkldnn.enabled
+        onednn: Any = torch.backends.mkldnn
+        before = onednn.enabled
         plain = latents.is_cpu and self.dtype == torch.float32 and self.unet.config.block_out_channels[-1] >= WIDE
-        torch.backends.mkldnn.enabled = before and not (plain and latents[:, 0].numel() <= FEW_CELLS)
+        onednn.enabled = before and not (plain and latents[:, 0].numel() <= FEW_CELLS)
         try:
             yield
         finally:
-            torch.backends.mkldnn.enabled = before
+            onednn.enabled = before
 
     def hints(self, controls: Controls) -> list[Tensor]:
         return [network.hint(controls[control.kind].to(self.device, self.dtype)) for control, network in self.controls]

@@ -18,8 +18,9 @@ GUIDE = 0.15  # the weight of paint that only guides: new pixels take its broad 
 GUIDED = 0.7  # the share of the steps, from the first, at which it is held
 HELD = 0.9  # and at which kept paint is
 OUTLIER = 0.06  # a gap this unlike its neighbours is an outline that moved, and no shift of colour
+FLOOR = 1.5  # down the whole picture, a floor comes nearer by more than this times the mean inverse depth
 UNDERCOAT = 1e-3  # the smaller, the further it reaches
-LEADING = 0.4  # and at which new surface is also drawn towards its colour
+LEADING = 0.4  # and at which new surface is also drawn towards its undercoat
 
 
 def sample_keys(
@@ -71,13 +72,9 @@ class _Hold:
         if share > HELD:
             return clean
         image = self._codec.decode(clean).clamp(0, 1)
-        if share < LEADING:
-            change, reach = spread(self.target - image, self._coated), torch.ones_like(clean)
-        else:
-            weight = self._guided if share < GUIDED else self._firm
-            change, reach = (self.target - image) * weight, F.max_pool2d(weight, self._codec.cell)
-        held, free = self._codec.encode(torch.cat([(image + change).clamp(0, 1), image])).chunk(2)
-        return clean + (held - free) * reach
+        weight = self._coated if share < LEADING else self._guided if share < GUIDED else self._firm
+        held, free = self._codec.encode(torch.cat([image.lerp(self.target, weight).clamp(0, 1), image])).chunk(2)
+        return clean + (held - free) * F.max_pool2d(weight, self._codec.cell)
 
 
 def _undercoat(job: Job, t: int, paint: Tensor, weight: Tensor) -> Tensor:
@@ -90,8 +87,15 @@ def _undercoat(job: Job, t: int, paint: Tensor, weight: Tensor) -> Tensor:
     depth = job.shot.depth(t) if job.shot.solid else torch.ones(height, width)
     depth = resize(depth, small, "nearest-exact").to(paint.device)
     known = (resize(weight, small, "bilinear")[0] > 0.9) & ~silhouettes(depth)
-    sheet = torch.cat([resize(paint, small, "bilinear"), torch.ones_like(depth)[None]]) * known
-    drawn = mend(sheet, ~known, 1 / depth, torch.full_like(depth, UNDERCOAT))
+    near = 1 / depth
+    rise = F.pad(near.diff(dim=0), (0, 0, 1, 1), value=torch.inf)
+    floor = rise[:-1].where(rise[:-1].abs() < rise[1:].abs(), rise[1:]) > FLOOR * near.mean() / len(near)
+    sheet, own = (
+        torch.cat([resize(paint, small, "bilinear"), torch.ones_like(near)[None]]),
+        torch.full_like(near, UNDERCOAT),
+    )
+    level, upright = (mend(sheet * source, ~source, near, own) for source in (known & floor, known & ~floor))
+    drawn = level.where(floor, upright)  # apart, since a floor and what stands on it meet at one depth
     drawn[:3] /= drawn[3].clamp_min(1e-20)
     return resize(drawn, (width, height), "bilinear")
 

@@ -154,7 +154,7 @@ def test_a_level_with_keyframes_does_not_cross_fade(tmp_path):
 
 def test_the_fast_recipe_starts_at_paint_and_descends_for_a_tenth_of_the_work(tmp_path):
     def job(**settings):
-        return make_job(tmp_path, Sliding(4), ToyModel(cell=1, steps=10), **settings)
+        return make_job(tmp_path, Sliding(4, (1.5, -0.5)), ToyModel(cell=1, steps=10), **settings)
 
     fast, paper = job(recipe="fast"), job(epochs=1)
     torch.testing.assert_close(run(job(recipe="fast", epochs=0)), run(job(method="paint")), rtol=0, atol=0.05)

@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 weights=${VCN_WEIGHTS:-out-sd15}
 [ -d "$weights" ] || python -m benchmarks.architectures sd15 "$weights"
-python -m pytest -q -k cuda tests/models tests/paint
+python -m pytest -q -k cuda tests/models tests/methods/paint
 python -m benchmarks.speed "$weights" --size 512x512 --batches 1 8 16 "$@"

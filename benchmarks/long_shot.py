@@ -14,9 +14,9 @@ import torch
 
 from benchmarks.quality import PROMPTS, shot_named
 from videocontrolnet import Settings, load_model
+from videocontrolnet.geometry.edges import bend, dilate, silhouettes
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
-from videocontrolnet.motion.silhouettes import bend, dilate, silhouettes
 from videocontrolnet.output.store import Store
 
 END = 30  # frames

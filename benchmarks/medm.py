@@ -11,10 +11,10 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Step
 from videocontrolnet.diffusion.sampler import denoise
+from videocontrolnet.geometry.warping import inside, pixel_grid
 from videocontrolnet.methods.framewise import deliver
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.correspondences import rescale_motion
-from videocontrolnet.motion.sampling import inside, pixel_grid
 from videocontrolnet.shot import Shot
 
 WEIGHT = 0.8  # of the harmonised estimate

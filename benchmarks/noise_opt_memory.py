@@ -28,6 +28,7 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.architectures import ARCHITECTURES, empty_networks
 from videocontrolnet import ModelSettings, Settings, generate_shot, load_model
 from videocontrolnet.diffusion.protocols import Habits
+from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.methods import noise_opt
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.chain import backward, forward, stages
@@ -38,7 +39,6 @@ from videocontrolnet.models.denoiser import ControlledUNet, GuidedDenoiser
 from videocontrolnet.models.model import StableDiffusion
 from videocontrolnet.models.schedules import STABLE_DIFFUSION, Schedule
 from videocontrolnet.models.text import Embedding, TextEncoder
-from videocontrolnet.motion.sampling import pixel_grid
 from videocontrolnet.output.store import Store
 
 META = torch.device("meta")

@@ -28,12 +28,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from videocontrolnet import ModelSettings, Progress, Settings, Shot, ShotSettings, VcnError, load_model
-from videocontrolnet.evaluation import evaluate
 from videocontrolnet.metrics.track_files import read_tracks
 from videocontrolnet.output.files import write_whole
 from videocontrolnet.readers import open_shot
-from videocontrolnet.rendering import render
 from videocontrolnet.scenes import generate_shot
+from videocontrolnet.workflows.evaluate import evaluate
+from videocontrolnet.workflows.render import render
 
 if TYPE_CHECKING:  # Table 2 alone needs the tracking libraries
     from videocontrolnet.metrics.clear_mot import Comparison
@@ -240,7 +240,7 @@ def perform(run: Run, args: argparse.Namespace) -> tuple[dict[str, Any], Compari
         return figures, None
 
     from videocontrolnet.metrics.clear_mot import compare
-    from videocontrolnet.object_tracks import open_tracks
+    from videocontrolnet.workflows.object_tracks import open_tracks
 
     truth = read_tracks(run.clip.truth)
     pictures = Path(run.clip.source) if run.method == "animation" else args.out / run.place

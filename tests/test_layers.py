@@ -8,16 +8,15 @@ LAYERS = [
     "__main__",
     "apps",
     "__init__",
-    "datasets demonstration previews",
-    "rendering evaluation object_tracks",
-    "methods keeping",
+    "datasets",
+    "workflows",
+    "methods",
     "readers",
     "scenes",
-    "controls",
     "metrics",
     "output",
     "models",
-    "motion",
+    "geometry",
     "diffusion",
     "shot team",
     "settings",
@@ -48,7 +47,7 @@ def test_every_part_has_a_layer():
 def test_imports_go_downwards():
     own = [(file, name[1] if name[1:] else "") for file, name in imports() if name[0] == PACKAGE.name]
     links = {(part_of(file), part if part in DEPTH else "__init__") for file, part in own}
-    assert ("rendering", "methods") in links
+    assert ("workflows", "methods") in links
     assert not {(user, used) for user, used in links if user != used and DEPTH[used] <= DEPTH[user]}
 
 

@@ -15,7 +15,7 @@ from training.plan import Plan
 from training.renders import dress, render
 from training.skies import SKIES
 from training.vocabulary import Vocabulary
-from videocontrolnet import controls
+from videocontrolnet.geometry import controls
 from videocontrolnet.output.files import whole
 
 CAPTIONS = 8

@@ -9,14 +9,14 @@ from videocontrolnet.settings import Control, Lora, ModelSettings, Picture, Sett
 
 if TYPE_CHECKING:
     from videocontrolnet.datasets import render_dataset
-    from videocontrolnet.evaluation import evaluate
     from videocontrolnet.models import load_model
-    from videocontrolnet.previews import preview
     from videocontrolnet.readers import open_shot
-    from videocontrolnet.rendering import render
     from videocontrolnet.scenes import generate_shot
     from videocontrolnet.shot import Shot
     from videocontrolnet.team import Team
+    from videocontrolnet.workflows.evaluate import evaluate
+    from videocontrolnet.workflows.preview import preview
+    from videocontrolnet.workflows.render import render
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,12 +46,12 @@ __all__ = [
 _MODULES = {
     "Shot": "shot",
     "Team": "team",
-    "evaluate": "evaluation",
+    "evaluate": "workflows.evaluate",
     "generate_shot": "scenes",
     "load_model": "models",
     "open_shot": "readers",
-    "preview": "previews",
-    "render": "rendering",
+    "preview": "workflows.preview",
+    "render": "workflows.render",
     "render_dataset": "datasets",
 }
 

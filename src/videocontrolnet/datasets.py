@@ -15,10 +15,10 @@ from videocontrolnet.errors import SettingsError, VcnError
 from videocontrolnet.output.fingerprints import digest
 from videocontrolnet.output.recipe import VIDEO_SUFFIXES
 from videocontrolnet.progress import Progress, Report, ignore
-from videocontrolnet.rendering import Renderer
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
+from videocontrolnet.workflows.render import Renderer
 
 SLUG_LENGTH = 40
 

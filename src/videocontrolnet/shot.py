@@ -23,6 +23,13 @@ class Motion(NamedTuple):
     visible: Tensor  # [H,W] true where the point is in the neighbour's picture and not hidden; false across a cut
 
 
+class Surface(NamedTuple):
+    """What names each pixel's point, whatever its object has done since."""
+
+    rest: Tensor  # [3,H,W] its place on the undeformed object, from 0 to 1 across the object's bounds
+    object: Tensor  # [H,W] int32 from 1 to 2**24, the same in every frame; 0 on sky and wherever `rest` says nothing
+
+
 @dataclass(frozen=True)
 class Camera:
     intrinsics: Tensor  # [3,3] in pixels
@@ -35,11 +42,12 @@ class Shot(ABC):
     name: str  # for messages and the run record: never an absolute path
     numbers: tuple[int, ...]
     size: tuple[int, int]  # width, height
-    passes: frozenset[str]  # which of depth, normal, colour, alpha and object_index can be asked for
+    passes: frozenset[str]  # which of depth, normal, colour, alpha, object_index and surface can be asked for
     fps: Fraction | None = None
     files: tuple[Path, ...] = ()  # every file that the shot reads
     audio: Path | None = None  # a file whose sound belongs to the shot
-    exact: bool = True  # false if motion or depth is estimated from the pictures
+    exact_flow: bool = True  # false if it is estimated from the pictures
+    exact_depth: bool = True  # likewise
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -47,7 +55,7 @@ class Shot(ABC):
     @property
     def solid(self) -> bool:
         """Whether depth can tell one surface from another. Estimated depth is too soft for that."""
-        return self.exact and "depth" in self.passes
+        return self.exact_depth and "depth" in self.passes
 
     def index(self, number: int) -> int:
         """The t of the frame that the source numbers so."""
@@ -87,6 +95,9 @@ class Shot(ABC):
         """[H,W] int32, 0 on sky."""
         raise self._lacks("object index")
 
+    def surface(self, t: int) -> Surface:
+        raise self._lacks("surface")
+
     def camera(self, t: int) -> Camera | None:
         """The perspective camera, as far as it is known."""
         return None
@@ -104,7 +115,8 @@ class _Thinned(Shot):
 
     def __init__(self, shot: Shot, stride: int) -> None:
         self._shot, self._stride = shot, stride
-        self.name, self.numbers, self.exact = shot.name, shot.numbers, shot.exact
+        self.name, self.numbers, self.exact_flow = shot.name, shot.numbers, shot.exact_flow
+        self.exact_depth = shot.exact_depth
         self.size = (-(-shot.size[0] // stride), -(-shot.size[1] // stride))
         self.passes = shot.passes & {"depth"}
 

@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from tests.runs.rigs import frames_of, names
+from tests.output.rigs import frames_of, names
 from tests.toy_model import ToyModel
 from videocontrolnet import ModelSettings, OutputError, Progress, Settings, ShotSettings, generate_shot
 from videocontrolnet.apps import terminal
 from videocontrolnet.apps.cli import application, main
 from videocontrolnet.apps.options import command_line, with_options
-from videocontrolnet.demonstration import SETTINGS, demonstrate
 from videocontrolnet.scenes import save_shot
 from videocontrolnet.settings import flag
+from videocontrolnet.workflows.demo import SETTINGS, demonstrate
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from videocontrolnet.apps.cli import main
 from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.metrics.clear_mot import clear_mot, compare
 from videocontrolnet.metrics.track_files import Box, Layout, Tracks, read_tracks
-from videocontrolnet.object_tracks import open_tracks
+from videocontrolnet.workflows.object_tracks import open_tracks
 
 VKITTI1 = (
     "frame tid label truncated occluded alpha l t r b w3d h3d l3d x3d y3d z3d ry rx rz truncr occupr orig_label moving "
@@ -279,7 +279,7 @@ def test_frames_are_tracked_for_the_class_that_the_truth_holds(street, write):
 def test_detr_finds_the_white_car_ahead(shared):
     pytest.importorskip("timm")
     from videocontrolnet.models.detector import load_detector
-    from videocontrolnet.readers.pictures import open_pictures
+    from videocontrolnet.readers.files.pictures import open_pictures
 
     detect = load_detector(["car"], device="cpu")
     found = detect(open_pictures(shared / "data/public/videos/solidWhiteRight.mp4")[0])

@@ -17,10 +17,10 @@ from tests.readers.samples import (
     write_png,
 )
 from videocontrolnet import InputError, open_shot
-from videocontrolnet.motion.geometry import View, rigid_flow
 from videocontrolnet.readers import complete
-from videocontrolnet.readers.exr import read_channels
-from videocontrolnet.readers.findings import examine
+from videocontrolnet.readers.derive.projection import View, rigid_flow
+from videocontrolnet.readers.files.exr import read_channels
+from videocontrolnet.workflows.check.findings import examine
 
 FLIP = np.diag([1, -1, -1, 1])  # Blender's camera axes to ours
 READS = (
@@ -106,7 +106,7 @@ def test_sample_flow_depth_visibility_and_normals(frames):
     assert_true_to(shot)
     assert normal_error(shot, 2, world_normals(frames[2]), truth).mean() < 0.1
     assert not shot.normal(0)[:, shot.depth(0).isinf()].any()
-    assert shot.exact and "alpha" not in shot.passes and len(shot.files) == 3
+    assert shot.exact_flow and "alpha" not in shot.passes and len(shot.files) == 3
 
 
 def test_backward_flow_is_the_cameras_motion_to_the_previous_frame():

@@ -9,10 +9,10 @@ from PIL import Image
 from tests.readers.samples import SHOT, TRUTH, remove
 from videocontrolnet import OutputError, open_shot
 from videocontrolnet.apps.cli import main
-from videocontrolnet.readers import findings
-from videocontrolnet.readers.exports import check_target
 from videocontrolnet.scenes import generate_shot
 from videocontrolnet.scenes.folder import save_shot
+from videocontrolnet.workflows.check import findings
+from videocontrolnet.workflows.check.exports import check_target
 
 
 @pytest.fixture

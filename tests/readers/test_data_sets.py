@@ -6,10 +6,10 @@ import torch
 
 from tests.readers.samples import caught_and_dropped, encode_flow, flow_error, hwc, remove, write_array, write_png
 from videocontrolnet import InputError, open_shot
-from videocontrolnet.motion.sampling import pixel_grid, sample
+from videocontrolnet.geometry.warping import pixel_grid, sample
 from videocontrolnet.readers import complete
-from videocontrolnet.readers.arrays import read_array
-from videocontrolnet.readers.flow_files import read_flow
+from videocontrolnet.readers.files.arrays import read_array
+from videocontrolnet.readers.files.flow_files import read_flow
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_sintel_lists_its_scenes(public):
 
 def test_sintel_flow_and_occlusion(public):
     shot = open_shot(public / "sintel/training/final/alley_1")
-    assert shot.exact and "depth" not in shot.passes
+    assert shot.exact_flow and "depth" not in shot.passes
     assert shot.forward(2).flow[:, 218, 512].tolist() == pytest.approx([-9.8409, 1.6442], abs=1e-4)
     masked = shot.forward(1).visible
     assert not masked[234, 629] and masked[50, 100] and not masked[:, 0].any()
@@ -40,7 +40,7 @@ def test_sintel_flow_and_occlusion(public):
 
 def test_sintel_depth_and_camera(public):
     shot = open_shot(public / "sintel", scene="market_5")
-    assert not shot.exact and shot.depth(1)[50, 100] == pytest.approx(5.2024, abs=1e-4)
+    assert not shot.exact_flow and shot.depth(1)[50, 100] == pytest.approx(5.2024, abs=1e-4)
     assert shot.camera(1).intrinsics[0].tolist() == [1120, 0, 511.5] and shot.camera(1).to_world is None
     assert shot.camera(0).to_world.inverse()[:3, 3].tolist() == pytest.approx([7.5114, 0.6694, -26.4879], abs=1e-3)
 
@@ -58,7 +58,7 @@ def test_tartanair_2(public):
 def test_tartanair_without_flow_has_it_from_depth_and_poses(public, tmp_path):
     truth = open_shot(public / "tartanair2").forward(2)
     shot = open_shot(remove(shutil.copytree(public / "tartanair2/P000", tmp_path / "P000"), "flow_lcam_front"))
-    assert shot.exact and flow_error(shot.forward(2), truth, truth.visible) < 0.02
+    assert shot.exact_flow and flow_error(shot.forward(2), truth, truth.visible) < 0.02
     caught, dropped = caught_and_dropped(shot.forward(2).visible, truth.visible)
     assert caught > 0.9 and dropped < 0.02
 

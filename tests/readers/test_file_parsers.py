@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from tests.readers.samples import encode_flow, write_array, write_exr, write_png
 from videocontrolnet import InputError
-from videocontrolnet.readers import sequences
-from videocontrolnet.readers.arrays import measure, read_array
 from videocontrolnet.readers.cache import Spill
-from videocontrolnet.readers.flow_files import read_flow
-from videocontrolnet.readers.sequences import numbered_files
+from videocontrolnet.readers.files import sequences
+from videocontrolnet.readers.files.arrays import measure, read_array
+from videocontrolnet.readers.files.flow_files import read_flow
+from videocontrolnet.readers.files.sequences import numbered_files
 
 sides = st.integers(5, 40)
 formats = st.sampled_from(

@@ -11,9 +11,9 @@ from tests.readers.samples import hwc, write_exr, write_png
 from videocontrolnet import InputError, ModelError, open_shot
 from videocontrolnet.progress import ignore
 from videocontrolnet.readers import cache, complete
-from videocontrolnet.readers.completion import estimate_depth
-from videocontrolnet.readers.estimators import flow_estimator
-from videocontrolnet.readers.pictures import open_pictures, read_picture
+from videocontrolnet.readers.derive.completion import estimate_depth
+from videocontrolnet.readers.derive.estimators import flow_estimator
+from videocontrolnet.readers.files.pictures import open_pictures, read_picture
 from videocontrolnet.scenes import generate_shot
 
 
@@ -114,7 +114,7 @@ def test_the_real_videos(shared):
 def test_estimated_flow_visibility_and_cuts(tmp_path):
     frames = [texture(120, 160, t // 4)[10 + t : 82 + t, 30 - 3 * t : 158 - 3 * t] for t in range(8)]
     shot = open_shot(write_video(tmp_path / "a.mp4", frames))
-    assert not shot.exact and [t for t in range(7) if shot.cut(t)] == [3]
+    assert not shot.exact_flow and [t for t in range(7) if shot.cut(t)] == [3]
     for motion, sign in ((shot.forward(1), 1), (shot.backward(6), -1)):
         assert (motion.flow - sign * torch.tensor([3, -1])[:, None, None]).norm(dim=0).median() < 0.1
         assert motion.visible[4:-4, 4:-4].float().mean() > 0.98 and not motion.visible[:, -(sign > 0)].any()
@@ -221,7 +221,7 @@ def test_depth_anything_loads_from_a_folder_and_feeds_normals(images, tmp_path):
     network.head.conv3.bias.data.fill_(1)
     network.save_pretrained(tmp_path / "model")
     shot = complete(open_shot(images, depth_model=str(tmp_path / "model")), ["normal"], device="cpu")
-    assert {"depth", "normal"} <= shot.passes and not shot.exact
+    assert {"depth", "normal"} <= shot.passes and not shot.exact_depth
     assert shot.depth(2).shape == (45, 64) and shot.depth(2).isfinite().all()
     assert torch.allclose(shot.normal(1).norm(dim=0), torch.tensor(1.0))
     assert torch.equal(shot.thinned(4).depth(1), shot.depth(1)[::4, ::4]) and shot.thinned(4).forward(

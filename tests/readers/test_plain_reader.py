@@ -30,7 +30,7 @@ def angles(normal, truth):
 
 def test_a_saved_shot_comes_back_as_it_was(plain, truth):
     shot = open_shot(plain)
-    assert (shot.numbers, shot.size, shot.exact) == (truth.numbers, truth.size, True)
+    assert (shot.numbers, shot.size, shot.exact_flow) == (truth.numbers, truth.size, True)
     assert torch.equal(shot.depth(3), truth.depth(3)) and torch.allclose(shot.normal(3), truth.normal(3), atol=1e-6)
     assert torch.equal(shot.forward(2).flow, truth.forward(2).flow)
     assert torch.equal(shot.forward(2).visible, truth.forward(2).visible)

@@ -7,7 +7,7 @@ import torch
 from diffusers import AutoencoderTiny, StableDiffusionControlNetPipeline
 
 import videocontrolnet
-from videocontrolnet import controls
+from videocontrolnet.geometry import controls
 from videocontrolnet.scenes import generate_shot
 
 FOLDER = Path(videocontrolnet.__file__).parent / "models" / "mini"

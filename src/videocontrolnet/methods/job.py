@@ -10,13 +10,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from videocontrolnet.controls import control_image
 from videocontrolnet.diffusion.protocols import Controls, Denoiser, Model, Step
 from videocontrolnet.diffusion.sampler import diffuse, keyed_noise
 from videocontrolnet.errors import ModelError
+from videocontrolnet.geometry.controls import control_image
+from videocontrolnet.geometry.filling import enlarge
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.methods.survey import Survey
-from videocontrolnet.motion.filling import enlarge
-from videocontrolnet.motion.sampling import resize
 from videocontrolnet.output.store import Store
 from videocontrolnet.progress import Report, ignore
 from videocontrolnet.settings import Settings

@@ -13,9 +13,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from videocontrolnet.controls import inverse_depth_range, steady_ranges
-from videocontrolnet.motion.fields import stride_for
-from videocontrolnet.motion.rigid import camera_matrix, rescaling
+from videocontrolnet.geometry.controls import inverse_depth_range, steady_ranges
+from videocontrolnet.geometry.reprojection import camera_matrix, rescaling
+from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.output.files import writing
 from videocontrolnet.progress import Progress, Report
 from videocontrolnet.shot import Motion, Shot
@@ -49,7 +49,8 @@ class Survey(Shot):
     def __init__(self, shot: Shot, report: Report) -> None:
         self.stride = stride_for(shot.size, CELLS)
         thin = shot.thinned(self.stride)
-        self.name, self.numbers, self.size, self.exact = shot.name, shot.numbers, thin.size, shot.exact
+        self.name, self.numbers, self.size, self.exact_flow = shot.name, shot.numbers, thin.size, shot.exact_flow
+        self.exact_depth = shot.exact_depth
         self.passes = thin.passes & {"depth"}
         self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)

@@ -1,1 +1,1 @@
-"""Flicker, drift, detail, endpoint error and tracking figures. `videocontrolnet.evaluation` applies them to files."""
+"""Flicker, drift, detail, endpoint error and tracking figures. `workflows` applies them to files."""

@@ -10,8 +10,8 @@ import cv2
 import torch
 from torch import Tensor
 
-from videocontrolnet.motion.sampling import pixel_grid, sample
-from videocontrolnet.motion.silhouettes import silhouettes
+from videocontrolnet.geometry.edges import silhouettes
+from videocontrolnet.geometry.warping import pixel_grid, sample
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.shot import Motion, Shot
 

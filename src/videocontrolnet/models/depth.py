@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.errors import ModelError
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.models.devices import choose_device
 from videocontrolnet.models.sources import locate
-from videocontrolnet.motion.sampling import resize
 
 SHORT_SIDE = 518  # pixels, as it was trained
 MAX_ASPECT = 3

@@ -80,7 +80,7 @@ def reading_digest(shot: Shot) -> str:
 
 def _witnesses(shot: Shot) -> Iterator[Tensor]:
     if shot.files:
-        if shot.exact and "depth" in shot.passes:
+        if shot.exact_flow and "depth" in shot.passes:
             yield shot.depth(0)
         return
     for t in range(len(shot)):

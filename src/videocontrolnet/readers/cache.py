@@ -13,7 +13,7 @@ from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
-from videocontrolnet.motion.fields import Array
+from videocontrolnet.readers.fields import Array
 
 V = TypeVar("V")
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.motion.calibration import Travel, choose_sky
-from videocontrolnet.motion.fields import Array, fill_holes
-from videocontrolnet.motion.geometry import View, homography_flow
+from videocontrolnet.readers.derive.calibration import Travel, choose_sky
+from videocontrolnet.readers.derive.projection import View, homography_flow
+from videocontrolnet.readers.fields import Array, fill_holes
 
 T = TypeVar("T")
 

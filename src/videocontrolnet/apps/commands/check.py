@@ -25,8 +25,9 @@ def command(
 
     Example: vcn check shot --sheet sheet.png
     """
-    from videocontrolnet.readers import exports, open_shot
-    from videocontrolnet.readers.findings import examine
+    from videocontrolnet.readers import open_shot
+    from videocontrolnet.workflows.check import exports
+    from videocontrolnet.workflows.check.findings import examine
 
     opened = open_shot(shot, shot_settings)
     for file, suffix in ((sheet, ".png"), (export, ".npz")):

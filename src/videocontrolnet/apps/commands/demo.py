@@ -18,7 +18,7 @@ def command(
 
     Example: vcn demo -o demo.mp4
     """
-    from videocontrolnet.demonstration import demonstrate
+    from videocontrolnet.workflows.demo import demonstrate
 
     with progress_bars() as report:
         result = demonstrate(out, overwrite=overwrite, report=report)

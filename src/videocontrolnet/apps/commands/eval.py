@@ -34,8 +34,8 @@ def command(
 
     Example: vcn eval out --shot shot --report report.html
     """
-    from videocontrolnet.evaluation import evaluate
-    from videocontrolnet.readers.pictures import VIDEOS
+    from videocontrolnet.readers.files.pictures import VIDEOS
+    from videocontrolnet.workflows.evaluate import evaluate
 
     with progress_bars() as progress:
         scores = evaluate(

@@ -45,8 +45,8 @@ def command(
 
     from videocontrolnet.metrics.clear_mot import clear_mot, compare
     from videocontrolnet.metrics.track_files import motchallenge_text, read_tracks
-    from videocontrolnet.object_tracks import open_tracks
     from videocontrolnet.output.side_file import SideFile
+    from videocontrolnet.workflows.object_tracks import open_tracks
 
     true = None if truth is None else read_tracks(truth, camera)
     saved = None if save_tracks is None else SideFile(save_tracks, overwrite, [source, truth or source])

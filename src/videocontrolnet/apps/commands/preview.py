@@ -50,8 +50,8 @@ def command(
     """
     seeds = _seeds(seed or [], settings.seed, looks, len(prompt or ()))
 
-    from videocontrolnet.previews import preview_files, try_looks, variants
-    from videocontrolnet.rendering import Renderer
+    from videocontrolnet.workflows.preview import preview_files, try_looks, variants
+    from videocontrolnet.workflows.render import Renderer
 
     tries = variants(settings, prompt or (), seeds)
     with progress_bars(progress) as report:

@@ -28,8 +28,8 @@ def command(
 
     Example: vcn render shot --model mini --prompt "brick, grass, sunset" -o out.mp4
     """
-    from videocontrolnet.rendering import Renderer
     from videocontrolnet.team import Team
+    from videocontrolnet.workflows.render import Renderer
 
     with Team.join() as team, progress_bars(progress) as report:
         renderer = Renderer(model_settings, shot_settings, team, report)

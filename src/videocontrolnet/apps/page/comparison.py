@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from videocontrolnet.controls import control_image, inverse_depth_range
-from videocontrolnet.motion.fields import size_within
-from videocontrolnet.motion.sampling import resize
+from videocontrolnet.geometry.controls import control_image, inverse_depth_range
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.output import video
 from videocontrolnet.output.provenance import Mark
 from videocontrolnet.output.targets import Reel
 from videocontrolnet.progress import Progress, Report
-from videocontrolnet.readers.pictures import open_pictures
+from videocontrolnet.readers.fields import size_within
+from videocontrolnet.readers.files.pictures import open_pictures
 from videocontrolnet.settings import Settings
 from videocontrolnet.shot import Shot
 

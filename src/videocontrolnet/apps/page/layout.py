@@ -13,9 +13,9 @@ from videocontrolnet.apps.commands.preview import LOOKS, render_command
 from videocontrolnet.apps.page.form import FIELDS, Choice, Form, number
 from videocontrolnet.apps.page.studio import Cancelled, Studio, shot_path
 from videocontrolnet.apps.terminal import explain
-from videocontrolnet.demonstration import SETTINGS as DEMO
 from videocontrolnet.errors import VcnError
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.workflows.demo import SETTINGS as DEMO
 
 Values = dict[Any, Any]  # by control
 Work = Callable[[Values, Path, Choice], tuple[str, Values]]  # gives what to say, and what to show

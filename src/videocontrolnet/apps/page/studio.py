@@ -12,15 +12,15 @@ from videocontrolnet.apps.commands.preview import output_name
 from videocontrolnet.apps.page.comparison import write_comparison
 from videocontrolnet.apps.page.form import Choice
 from videocontrolnet.errors import InputError, VcnError
-from videocontrolnet.previews import Preview, try_looks, variants
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.readers import open_shot
-from videocontrolnet.readers.exports import write_sheet
-from videocontrolnet.readers.findings import examine
-from videocontrolnet.rendering import Renderer
 from videocontrolnet.scenes import generate_shot, save_shot
 from videocontrolnet.settings import ModelSettings, ShotSettings
 from videocontrolnet.shot import Shot
+from videocontrolnet.workflows.check.exports import write_sheet
+from videocontrolnet.workflows.check.findings import examine
+from videocontrolnet.workflows.preview import Preview, try_looks, variants
+from videocontrolnet.workflows.render import Renderer
 
 
 class Cancelled(Exception):

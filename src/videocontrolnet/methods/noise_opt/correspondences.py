@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.errors import OutputError
+from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.methods.job import Job
-from videocontrolnet.motion.sampling import pixel_grid
-from videocontrolnet.motion.tracks import follow
+from videocontrolnet.methods.noise_opt.tracks import follow
 from videocontrolnet.progress import Progress
 from videocontrolnet.shot import Motion
 

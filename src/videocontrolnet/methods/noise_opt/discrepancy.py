@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.warping import sample
 from videocontrolnet.methods.noise_opt.correspondences import Correspondences
-from videocontrolnet.motion.sampling import sample
 
 Frames = Callable[[int], Tensor]
 """The detached, unclamped picture [3,H,W] at t."""

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Predictor, Step
 from videocontrolnet.diffusion.sampler import denoise, diffuse
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.recipes import Recipe
 from videocontrolnet.methods.noise_opt.shelf import load_batch, missing, save_batch
-from videocontrolnet.motion.sampling import resize
 from videocontrolnet.progress import Progress
 
 CORRECTIONS = 4  # rounds that bring a warm start's sample closer to its picture

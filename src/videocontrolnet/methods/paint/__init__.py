@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.key import stored_name
 from videocontrolnet.methods.paint.painter import Painter
 from videocontrolnet.methods.paint.plan import STORED, Plan, Planned
 from videocontrolnet.methods.paint.planning import make_plan
 from videocontrolnet.methods.paint.sampling import sample_keys
-from videocontrolnet.motion.sampling import resize
 from videocontrolnet.progress import Progress
-from videocontrolnet.readers.pictures import read_picture
+from videocontrolnet.readers.files.pictures import read_picture
 from videocontrolnet.shot import Shot
 
 

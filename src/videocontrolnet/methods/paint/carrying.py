@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from videocontrolnet.geometry.warping import blur, resize
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.tracking import arrives
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import blur, resize
 
 GOOD = 0.5  # the trust from which a key keeps paint and does not paint again
 BLURRED = 0.1  # the trust of paint that is right but stretched: it guides the colours of the new

@@ -6,9 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.edges import bend, dilate
+from videocontrolnet.geometry.warping import inside, sample
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import inside, sample
-from videocontrolnet.motion.silhouettes import bend, dilate
 from videocontrolnet.output.store import Store
 
 SAME_DEPTH = 0.015

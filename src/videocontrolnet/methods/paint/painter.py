@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Reference
+from videocontrolnet.geometry.filling import mend, redraw
+from videocontrolnet.geometry.warping import flat_indices, pick, resize
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.carrying import BLURRED, GOOD, Carried, best, carry, nothing, settle
 from videocontrolnet.methods.paint.key import Key, jumps
@@ -17,8 +19,6 @@ from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.methods.paint.sampling import GUIDE, sample_keys
 from videocontrolnet.methods.paint.tracking import completed, own_track, tracks
 from videocontrolnet.methods.paint.views import View, Views
-from videocontrolnet.motion.filling import mend, redraw
-from videocontrolnet.motion.sampling import flat_indices, pick, resize
 
 GHOST = 0.02  # the weight of wrong paint against mending, which so wins within about four pixels of good paint
 PIXEL_BYTES = 2500  # that carrying a span takes for each pixel of a frame
@@ -37,7 +37,7 @@ class Painter:
         shot, device = job.shot, _carrying_device(job)
         self._cell = job.model.codec.cell * shot.size[0] / job.size[0]  # in the shot's pixels
         self._lit = job.settings.strength < 1
-        colour = self._lit or (not shot.exact and "colour" in shot.passes)
+        colour = self._lit or (not shot.exact_flow and "colour" in shot.passes)
         band = max(2, job.model.habits.band * self._cell)
         self._views = Views(shot, job.survey.cuts, plan.cameras, band, device, colour)
         self._key = lru_cache(6)(lambda t: Key.load(job.store, t, device))
@@ -49,7 +49,7 @@ class Painter:
         pictures = torch.stack(paints)
         if batch[0].painted:
             trust = torch.stack([carried.trust[None] for carried in carrieds])
-            kept = torch.where(trust >= GOOD, 1.0, GUIDE * self._job.shot.exact * (trust >= 0.9 * BLURRED))
+            kept = torch.where(trust >= GOOD, 1.0, GUIDE * self._job.shot.exact_flow * (trust >= 0.9 * BLURRED))
             style = None if batch[0].parents or batch[0].t == self._plan.root else self._style
             times, device = [key.t for key in batch], self._job.model.device
             touch_up = batch[0].effort == Effort.TOUCH_UP

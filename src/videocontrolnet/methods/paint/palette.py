@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from videocontrolnet.geometry.warping import blur, resize, sample
 from videocontrolnet.methods.paint.carrying import LAST_RESORT, Carried
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View
-from videocontrolnet.motion.sampling import blur, resize, sample
 
 MARGIN = 4  # rows between two pictures
 FOOTPRINT = 0.29  # pixels: the standard deviation of a pixel's box
@@ -51,7 +51,7 @@ class Palette:
 
     def checked(self, carried: Carried, view: View) -> Carried:
         """With less trust where estimated motion has led from one colour of the shot to another."""
-        if view.views.shot.exact or view.colour is None:
+        if view.views.shot.exact_flow or view.colour is None:
             return carried
         found = (carried.trust > 0).float()
         change = blur((self.picture(carried, view)[3:] - view.colour).abs().mean(0, keepdim=True) * found, 2)[0]

@@ -9,14 +9,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.edges import dilate
+from videocontrolnet.geometry.reprojection import fit_step, rescaling
 from videocontrolnet.methods.paint.carrying import GOOD, Carried, best, carry, nothing, scales, settle, slope_of
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.methods.paint.tracking import completed, tracks
 from videocontrolnet.methods.paint.views import View, Views
 from videocontrolnet.methods.survey import Survey
-from videocontrolnet.motion.rigid import fit_step, rescaling
-from videocontrolnet.motion.silhouettes import dilate
 from videocontrolnet.progress import Progress, Report
 
 # Areas are shares of the picture.
@@ -176,7 +176,7 @@ class _Rehearsal:
 
     def _effort(self, trust: Tensor) -> Effort:
         new = _area(trust < GOOD)
-        if new > SMALL or not self._views.shot.exact:  # only the colours will show where estimated motion went wrong
+        if new > SMALL or not self._views.shot.exact_flow:
             return Effort.FULL
         return Effort.TOUCH_UP if new > WORTH_PAINTING or _wide_holes(trust) > 0 else Effort.NONE
 
@@ -191,7 +191,7 @@ class _Rehearsal:
         if poor := [t for t, value in need.items() if value > 1]:
             t = round(sum(t * value**4 for t, value in need.items()) / sum(value**4 for value in need.values()))
             doubtful = range(poor[0] - step + 1, poor[-1] + step)
-        elif abs(b - a) > MAX_SPAN[self._views.shot.exact]:
+        elif abs(b - a) > MAX_SPAN[self._views.shot.exact_flow]:
             t, doubtful = (a + b) // 2, range(0)
         else:
             return

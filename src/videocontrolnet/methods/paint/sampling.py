@@ -9,10 +9,10 @@ from torch import Tensor
 from videocontrolnet.diffusion.protocols import Reference, Step
 from videocontrolnet.diffusion.sampler import Steer, denoise, diffuse
 from videocontrolnet.diffusion.tiles import tiled
+from videocontrolnet.geometry.edges import silhouettes
+from videocontrolnet.geometry.filling import mend, spread
+from videocontrolnet.geometry.warping import blur, resize
 from videocontrolnet.methods.job import Job
-from videocontrolnet.motion.filling import mend, spread
-from videocontrolnet.motion.sampling import blur, resize
-from videocontrolnet.motion.silhouettes import silhouettes
 
 GUIDE = 0.15  # the weight of paint that only guides: new pixels take its broad colours
 GUIDED = 0.7  # the share of the steps, from the first, at which it is held

@@ -10,10 +10,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.reprojection import reproject
+from videocontrolnet.geometry.warping import constant, flat_indices, inside, pick, sample
 from videocontrolnet.methods.paint.key import Key
 from videocontrolnet.methods.paint.views import View, Views
-from videocontrolnet.motion.rigid import reproject
-from videocontrolnet.motion.sampling import constant, flat_indices, inside, pick, sample
 
 LOST = (1e5, 1e5, 0.0, 0.0)  # so far off that interpolating towards it is seen as a jump
 JUMP = 0.6  # pixels

@@ -8,10 +8,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.edges import bend, clearance, silhouettes
+from videocontrolnet.geometry.reprojection import reproject
+from videocontrolnet.geometry.warping import pick, pixel_grid
 from videocontrolnet.methods.survey import Survey, read_ahead
-from videocontrolnet.motion.rigid import reproject
-from videocontrolnet.motion.sampling import pick, pixel_grid
-from videocontrolnet.motion.silhouettes import bend, clearance, silhouettes
 from videocontrolnet.shot import Motion, Shot
 
 MOTION_EDGE = 0.4  # pixels a frame
@@ -44,7 +44,7 @@ class View:
     @cached_property
     def rim(self) -> Tensor:
         """[H,W] the outlines, and where an actor meets the ground, which only its motion shows."""
-        if not (self.motions and self.views.shot.exact):
+        if not (self.motions and self.views.shot.exact_flow):
             return self.outlines
         return self.outlines | (bend(next(iter(self.motions.values())).flow).amax(0) > MOTION_EDGE)
 

@@ -1,0 +1,1 @@
+"""Warping, edges, filling, reprojection and control images, as functions on tensors."""

@@ -1,1 +1,0 @@
-"""Tracks, warping, visibility and geometry: plain functions on tensors and arrays."""

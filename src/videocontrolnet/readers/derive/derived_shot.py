@@ -1,0 +1,234 @@
+"""The Shot over any layout's Source: it derives the motion, visibility and cuts that the files do not hold."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from videocontrolnet.geometry.warping import stride_for
+from videocontrolnet.readers.cache import Cache, frames_kept, spilled
+from videocontrolnet.readers.derive.estimators import (
+    WORKING_PIXELS,
+    Estimator,
+    dis_flow,
+    estimate_both_ways,
+    flow_estimator,
+)
+from videocontrolnet.readers.derive.repair import invert
+from videocontrolnet.readers.derive.visibility import NEARER, TOLERANCE, Arrivals
+from videocontrolnet.readers.fields import Array, fill_holes, rescale, rescale_flow, size_within
+from videocontrolnet.readers.source import FLOW, Source
+from videocontrolnet.settings import ShotSettings
+from videocontrolnet.shot import Camera, Motion, Shot
+
+PASSES = frozenset({"depth", "normal", "colour", "alpha", "object_index"})
+COLOUR_CHANGE = 0.08  # along the flow, past which a pixel is hidden if nothing better can tell
+GROSS_COLOUR_CHANGE, NO_COLOUR_CHANGE = 0.2, 0.01
+CUT_POINTS = 5000
+THUMBNAIL_PIXELS = 160 * 90
+# A cut keeps almost nothing of the picture, or much less of it than the frames around it do.
+NOTHING_KEPT, LITTLE_KEPT, LITTLE_MATCHED = 0.1, 0.65, 0.4
+
+
+class DerivedShot(Shot):
+    def __init__(self, source: Source, settings: ShotSettings) -> None:
+        self.source, self.settings = source, settings
+        self.name, self.numbers, self.size, self.files = source.name, source.numbers, source.size, source.files
+        self.fps, self.audio = source.fps, source.audio
+        self.passes = PASSES & set(source.found)
+        self.exact_flow = "flow" in source.found or len(self) == 1
+        self._depth = spilled(source.depth, self.size)
+        self._flow = {step: spilled(self._read_flow, self.size, 2, step=step) for step in FLOW}
+        self._visible = {step: spilled(self._see, self.size, step=step) for step in FLOW}
+        self._estimated = Cache(self._estimate_pair, frames_kept(self.size))
+        self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(source.size, THUMBNAIL_PIXELS)))
+        self._kept = Cache(self._share_kept if self.exact_flow else self._share_matched, None)
+
+    def forward(self, t: int) -> Motion:
+        return self.motion(t, 1)
+
+    def backward(self, t: int) -> Motion:
+        return self.motion(t, -1)
+
+    def likeliest(self, t: int) -> Motion:
+        """`forward` with doubtful outline pixels decided evenly, for measuring. Painting is safer without them."""
+        motion = self.forward(t)
+        return motion if self.cut(t) else motion._replace(visible=torch.from_numpy(self._see(t, 1, cautious=False)))
+
+    def motion(self, t: int, step: int, stride: int = 1) -> Motion:
+        """To frame t + step, at every stride-th pixel and counted in such pixels."""
+        if not 0 <= min(t, t + step) < len(self) - 1:
+            raise IndexError(f"{self.name} has no motion from t = {t} to {t + step}")
+        if self.cut(min(t, t + step)):
+            shape = [-(-side // stride) for side in self.size[::-1]]
+            return Motion(torch.zeros(2, *shape), torch.zeros(shape, dtype=torch.bool))
+        flow = self._flow[step](t)[0]
+        if stride == 1:
+            return Motion(torch.from_numpy(flow), torch.from_numpy(self._visible[step](t)))
+        visible = self._see(t, step, stride)
+        return Motion(torch.from_numpy(flow[:, ::stride, ::stride] / stride), torch.from_numpy(visible))
+
+    def cut(self, t: int) -> bool:
+        if not 0 <= t < len(self) - 1:
+            return False
+        if self.source.switches(t) or (kept := self._kept(t)) < NOTHING_KEPT:
+            return True
+        if kept >= (LITTLE_KEPT if self.exact_flow else LITTLE_MATCHED):
+            return False
+        around = [self._kept(other) for other in (t - 1, t + 1) if 0 <= other < len(self) - 1]
+        return all(1 - kept > 2 * (1 - share) or share < NOTHING_KEPT for share in around or [0.75])
+
+    def depth(self, t: int) -> Tensor:
+        return torch.from_numpy(self._depth(t)) if "depth" in self.passes else super().depth(t)
+
+    def normal(self, t: int) -> Tensor:
+        return torch.from_numpy(self.source.normal(t)) if "normal" in self.passes else super().normal(t)
+
+    def colour(self, t: int) -> Tensor:
+        return torch.from_numpy(self.source.planes(t)[:3]) if "colour" in self.passes else super().colour(t)
+
+    def alpha(self, t: int) -> Tensor:
+        if "alpha" not in self.passes:
+            return super().alpha(t)
+        planes = self.source.planes(t)
+        return torch.from_numpy(planes[3]) if len(planes) > 3 else torch.ones(self.size[::-1])
+
+    def object_index(self, t: int) -> Tensor:
+        if "object_index" not in self.passes:
+            return super().object_index(t)
+        return torch.from_numpy(self.source.object_index(t))
+
+    def camera(self, t: int) -> Camera | None:
+        view = self.source.view(t)
+        if view is None or view.intrinsics is None:
+            return None
+        to_world = None
+        if view.rotation is not None and view.centre is not None:
+            to_world = torch.from_numpy(np.vstack([np.column_stack([view.rotation, view.centre]), [0.0, 0, 0, 1]]))
+        return Camera(torch.tensor(view.intrinsics, dtype=torch.float32), to_world)
+
+    def thinned(self, stride: int) -> Shot:
+        return self if stride == 1 else _Thinned(self, stride)
+
+    @cached_property
+    def _estimate(self) -> Estimator:
+        return flow_estimator(self.settings.flow, quick=True)
+
+    def prepare(self) -> None:
+        """Get the flow estimator now, if one is needed, so that its failure comes before other work."""
+        if not self.exact_flow:
+            _ = self._estimate
+
+    def _estimate_pair(self, t: int) -> tuple[Array, Array]:
+        return estimate_both_ways(self._estimate, self.source.planes(t)[:3], self.source.planes(t + 1)[:3])
+
+    def _read_flow(self, t: int, step: int) -> tuple[Array, Array]:
+        """Flow with no holes, and where it is known."""
+        if not self.exact_flow:
+            flow = rescale_flow(self._estimated(min(t, t + step))[step < 0], self.size)
+        elif FLOW[step] in self.source.found:
+            flow = self.source.flow(t, step)
+        else:
+            flow, known = self._flow[1](t - 1)
+            return invert(flow, np.where(known, self._rank(t - 1, flow), np.float32(-1)))
+        known = np.isfinite(flow[0] + flow[1])
+        return fill_holes(flow, known), known
+
+    def _rank(self, t: int, flow: Array) -> Array:
+        """What is in front where two pixels of frame t arrive at one place, by the best evidence that there is."""
+        if "depth" in self.passes:
+            rank = 1 / self._depth(t)
+        elif "colour" in self.passes:
+            change = Arrivals(flow).colour_change(self.source.planes(t), self.source.planes(t + 1))
+            rank = 1 / (0.02 + cv2.blur(change, (3, 3)))
+        else:
+            rank = cv2.magnitude(*(flow - np.median(flow[:, ::8, ::8], (1, 2), keepdims=True)))
+        hidden = self.source.hidden(t)
+        return rank if hidden is None else np.where(hidden, np.float32(-1), rank)
+
+    def _see(self, t: int, step: int, stride: int = 1, cautious: bool = True) -> Array:
+        flow, known = self._flow[step](t)
+        arrivals = Arrivals(flow, stride)
+        visible = arrivals.inside() & arrivals.thin(known)
+        hidden = self.source.hidden(min(t, t + step))
+        if hidden is not None and step == 1:
+            return visible & ~arrivals.thin(hidden)
+        back, both_ways = self._flow[-step](t + step)[0], "flow_backward" in self.source.found
+        depths = (self._depth(t), self._depth(t + step)) if "depth" in self.passes else None
+        tolerance = TOLERANCE if self.exact_flow else self.size[0] / size_within(self.size, WORKING_PIXELS)[0]
+        seen = arrivals.seen(back, depths, tolerance, cautious)
+        if "colour" in self.passes and not (self.exact_flow and (depths or both_ways or hidden is not None)):
+            change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
+            seen &= change < COLOUR_CHANGE
+            if not self.exact_flow:  # on a flat area the two estimates may differ though nothing is hidden
+                seen |= cv2.blur(change, (max(1, round(9 * tolerance / stride)),) * 2) < NO_COLOUR_CHANGE
+        if depths:
+            seen &= arrivals.unhidden(*depths, 0.5 if both_ways else _approach(flow, *depths))
+        return visible & seen
+
+    def _share_kept(self, t: int) -> float:
+        """How much of frame t's surface the flow finds again in the next frame."""
+        flow, counted = self._flow[1](t)
+        arrivals = Arrivals(flow, stride_for(flow.shape, CUT_POINTS))
+        followed, counted = arrivals.inside(), arrivals.thin(counted)
+        alike = np.ones_like(followed)
+        if (hidden := self.source.hidden(t)) is not None:
+            followed &= ~arrivals.thin(hidden)
+        if "flow_backward" in self.source.found:
+            followed &= arrivals.returns(self._flow[-1](t + 1)[0])
+        elif "colour" in self.passes:
+            alike &= arrivals.colour_change(self.source.planes(t), self.source.planes(t + 1)) < GROSS_COLOUR_CHANGE
+        if "depth" in self.passes:
+            alike &= arrivals.same_depth(self._depth(t), self._depth(t + 1))
+            surface = np.isfinite(arrivals.thin(self._depth(t))) | np.isfinite(arrivals.there(self._depth(t + 1)))
+            counted = counted & surface if surface.mean() > 0.2 else counted
+        if not counted.any():
+            return 0.0
+        # Light may flicker and depth be scaled anew in every frame, so those two make a cut only by standing out.
+        return float(max((followed & alike)[counted].mean(), min(followed[counted].mean(), NOTHING_KEPT)))
+
+    def _share_matched(self, t: int) -> float:
+        """How much of frame t's texture has a match in the next frame. Flat areas match anything, even at a cut."""
+        picture, other = self._thumbnail(t), self._thumbnail(t + 1)
+        if np.abs(picture - other).mean() < 0.02:
+            return 1.0
+        gain = np.clip(picture.mean() / max(other.mean(), 1e-3), 0.5, 2)  # a change of exposure is no cut
+        other = (other * gain).clip(0, 1)
+        arrivals = Arrivals(dis_flow(picture, other))
+        kept = arrivals.inside() & arrivals.returns(dis_flow(other, picture), 1.0)
+        kept &= arrivals.colour_change(picture, other) < COLOUR_CHANGE
+        texture = cv2.blur(np.abs(cv2.Laplacian(picture.mean(0), cv2.CV_32F)), (5, 5))
+        return float(kept[texture >= np.median(texture)].mean())
+
+
+def _approach(flow: Array, depth: Array, other: Array) -> float:
+    """The factor by which a surface may plausibly come nearer between two frames, from how most of them do."""
+    arrivals = Arrivals(flow, stride_for(flow.shape, CUT_POINTS))
+    own, found = arrivals.thin(depth), arrivals.there(other)
+    both = np.isfinite(own + found) & arrivals.inside()
+    usual = np.exp(-np.quantile(np.abs(np.log(found[both] / own[both])), 0.75)) if both.any() else 1.0
+    return float(max(NEARER * usual**3, 0.5))
+
+
+class _Thinned(Shot):
+    """Looks at fewer pixels, but looks them up in the whole neighbouring frame, so it sees what the shot does."""
+
+    def __init__(self, shot: DerivedShot, stride: int) -> None:
+        self._shot, self._stride = shot, stride
+        self.name, self.numbers, self.passes = shot.name, shot.numbers, shot.passes & {"depth"}
+        self.exact_flow = shot.exact_flow
+        self.size = (-(-shot.size[0] // stride), -(-shot.size[1] // stride))
+
+    def forward(self, t: int) -> Motion:
+        return self._shot.motion(t, 1, self._stride)
+
+    def backward(self, t: int) -> Motion:
+        return self._shot.motion(t, -1, self._stride)
+
+    def cut(self, t: int) -> bool:
+        return self._shot.cut(t)
+
+    def depth(self, t: int) -> Tensor:
+        return self._shot.depth(t)[:: self._stride, :: self._stride].contiguous()

@@ -1,0 +1,60 @@
+"""camera.json, which the Blender extension writes beside the passes."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from videocontrolnet.errors import InputError
+from videocontrolnet.readers.derive.projection import View
+from videocontrolnet.readers.fields import Array
+
+NAME = "camera.json"
+VERSION = 1
+
+
+class CameraFile(NamedTuple):
+    files: tuple[Path, ...]
+    fps: Fraction | None
+    views: dict[int, View]  # by frame number
+    clip_ends: dict[int, float]
+
+
+def read_camera_file(*folders: Path) -> CameraFile:
+    """From the first of the folders that has one; empty if none has."""
+    file = next((folder / NAME for folder in folders if (folder / NAME).is_file()), None)
+    if file is None:
+        return CameraFile((), None, {}, {})
+    try:
+        record = json.loads(file.read_bytes())
+        if not isinstance(record, dict) or "version" not in record:  # another program's
+            return CameraFile((), None, {}, {})
+        if record["version"] != VERSION:
+            raise InputError(f"{file} is of version {record['version']}, and this is read by a newer videocontrolnet.")
+        frames = {int(number): frame for number, frame in record["frames"].items()}
+        fps = Fraction(*record["fps"]) if record.get("fps") else None
+        if fps is not None and fps <= 0:
+            raise ValueError("the frame rate is not positive")
+        clip_ends = {number: float(frame["clip_end"]) for number, frame in frames.items() if frame.get("clip_end")}
+        return CameraFile((file,), fps, {number: _view(frame) for number, frame in frames.items()}, clip_ends)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"Cannot read {file}: {cause}. Export it again, or remove it.") from error
+
+
+def _view(frame: dict[str, Any]) -> View:
+    intrinsics = None if frame["intrinsics"] is None else _matrix(frame["intrinsics"], 3)
+    if frame.get("to_world") is None:
+        return View(intrinsics)
+    to_world = _matrix(frame["to_world"], 4)
+    to_world[:3, :3] /= np.linalg.norm(to_world[:3, :3], axis=0)  # a scaled camera object sees the same
+    return View.posed(intrinsics, to_world)
+
+
+def _matrix(values: Any, side: int) -> Array:
+    matrix = np.array(values, np.float64).reshape(side, side)
+    if not np.isfinite(matrix).all() or np.linalg.det(matrix) == 0:
+        raise ValueError("a matrix in it is singular or not finite")
+    return matrix

@@ -1,0 +1,1 @@
+"""One way of laying out a shot's files a module."""

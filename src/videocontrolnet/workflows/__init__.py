@@ -1,0 +1,1 @@
+"""What users ask for, from a shot's path to finished files."""

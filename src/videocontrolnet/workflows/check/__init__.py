@@ -1,0 +1,1 @@
+"""What `vcn check` says and draws of a shot."""

@@ -1,0 +1,163 @@
+"""Trying looks on one frame. A look's settings make that frame paint's root, so the render has the very picture."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.diffusion.protocols import Model
+from videocontrolnet.errors import OutputError, SettingsError
+from videocontrolnet.methods.framewise import sample_frames
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint import plan_for, root_picture
+from videocontrolnet.output import stills
+from videocontrolnet.output.files import write_whole, writing
+from videocontrolnet.output.provenance import Mark, stamped_run, untouched
+from videocontrolnet.output.store import Store
+from videocontrolnet.output.targets import Reel
+from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.shot import Shot
+from videocontrolnet.workflows.keeping import Keeper
+from videocontrolnet.workflows.preview.contact_sheet import contact_sheet
+from videocontrolnet.workflows.preview.timing import painting_seconds, seconds
+from videocontrolnet.workflows.render import Renderer, check_settings, chosen
+
+MAX_LOOKS = 64
+
+
+@dataclass(frozen=True)
+class Look:
+    settings: Settings  # render with these to get it
+    picture: Tensor  # [3,H,W] sRGB at the shot's size, on the CPU
+
+
+@dataclass(frozen=True)
+class Preview:
+    frame: int  # its number in the source
+    looks: tuple[Look, ...]
+    frames: int  # how many a render will write
+    seconds: float  # about how long that will take here, once the model is loaded
+    inputs: tuple[Path, ...] = ()
+
+    @property
+    def estimate(self) -> str:
+        unit, name = (1, "s") if self.seconds < 90 else (60, "min") if self.seconds < 5400 else (3600, "h")
+        amount = round(max(1, self.seconds / unit), int(unit > 1 and self.seconds < 10 * unit))
+        return f"Rendering {self.frames} frame{'s' * (self.frames > 1)} will take about {amount:g} {name}."
+
+    def sheet(self) -> Tensor:
+        """[3,H,W] every look with its number, seed and prompt. With several prompts and seeds, a row is a prompt."""
+        captions = [f"{n}  seed {look.settings.seed}  {look.settings.prompt}" for n, look in enumerate(self.looks, 1)]
+        seeds = len({look.settings.seed for look in self.looks})
+        columns = seeds if 1 < seeds < len(self.looks) else math.ceil(math.sqrt(len(self.looks)))
+        title = f"Frame {self.frame}. {self.estimate}"
+        return contact_sheet([look.picture for look in self.looks], captions, columns, title)
+
+    def save(self, sheet: str | Path, overwrite: bool = False) -> list[Path]:
+        """Write the contact sheet, and beside it each look on its own. Return the looks' files."""
+        files = preview_files(Path(sheet), len(self.looks), self.inputs, overwrite)
+        settings = self.looks[0].settings
+        mark = Mark(composite=bool(settings.keep_mask or settings.keep_index))
+        with writing(files[0]):
+            files[0].parent.mkdir(parents=True, exist_ok=True)
+        for file, picture in zip(files, [self.sheet(), *(look.picture for look in self.looks)], strict=True):
+            write_whole(file, stills.encode(stills.quantise(picture, "png"), None, "png", mark))
+        return files[1:]
+
+
+def preview_files(sheet: Path, looks: int, inputs: Sequence[Path], overwrite: bool) -> list[Path]:
+    """The sheet's file and each look's. Unasked, they may replace only an earlier preview's that nobody has changed."""
+    sheet = sheet.expanduser()
+    if sheet.suffix.lower() != ".png" or sheet.is_dir():
+        raise OutputError(f"{sheet} is not the name of a PNG file; give one such as looks.png.")
+    files = [sheet, *(sheet.with_stem(f"{sheet.stem}-{number}") for number in range(1, looks + 1))]
+    for file in filter(Path.exists, files):
+        if any(file.samefile(other) for other in inputs):
+            raise OutputError(f"{file} is an input of this preview, and is never replaced; choose another name.")
+        if not overwrite and not (stamped_run(file) == Mark().run and untouched(file)):
+            raise OutputError(f"{file} is not a preview, or was changed since; choose another name, or --overwrite.")
+    return files
+
+
+def preview(
+    shot: Shot | str | Path,
+    settings: Settings | None = None,
+    *,
+    prompts: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    frame: int | None = None,
+    model: Model | ModelSettings | str | Path = "sd15",
+    shot_settings: ShotSettings | None = None,
+    report: Report = ignore,
+    **overrides: Any,
+) -> Preview:
+    """One frame with each of the prompts and each of the seeds (default: the settings' own).
+
+    `frame` is a number in the source; by default it is the frame that a render would start from. The other arguments
+    are `render`'s.
+    """
+    settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
+    renderer = Renderer(model, shot_settings, report=report)
+    return try_looks(renderer, renderer.open(shot), variants(settings, prompts, seeds), frame)
+
+
+def variants(settings: Settings, prompts: Sequence[str], seeds: Sequence[int]) -> list[Settings]:
+    prompts = [prompts] if isinstance(prompts, str) else prompts or [settings.prompt]
+    seeds = seeds or [settings.seed]
+    if (count := len(prompts) * len(seeds)) > MAX_LOOKS:
+        raise SettingsError(f"These prompts and seeds make {count} looks; ask for at most {MAX_LOOKS} at a time.")
+    return [replace(settings, prompt=prompt, seed=seed) for prompt, seed in product(prompts, seeds)]
+
+
+@torch.no_grad()
+def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: int | None = None) -> Preview:
+    """A look for each of the settings, which differ in prompt and seed alone."""
+    settings, painting = tries[0], tries[0].method == "paint"
+    frame = settings.root if frame is None else frame
+    times = _checked_times(shot, settings, frame)
+    keeper, completed = Keeper(shot, settings), renderer.complete(shot, settings)
+    model, began = renderer.load(), perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        first = replace(settings, root=frame) if painting else settings
+        job = Job(completed, model, first, Store(Path(folder)), report=renderer.report)
+        survey, plan = job.survey, plan_for(job) if painting else None
+        if frame is None:
+            frame = shot.numbers[min(max(plan.root, times[0]), times[-1]) if plan else times[len(times) // 2]]
+            _checked_times(shot, settings, frame)
+        t, planning, looks, costs = shot.index(frame), perf_counter() - began, list[Look](), []
+        for each in tries:
+            job.report(Progress("Sampling looks", len(looks), len(tries)))
+            job = replace(job, settings=replace(each, root=frame) if painting else each)
+            job.survey, began = survey, perf_counter()
+            picture = (root_picture(job, t) if painting else sample_frames(job, [t])[0]).cpu()
+            costs.append(perf_counter() - began)
+            looks.append(Look(job.settings, keeper(t, picture)))
+        job.report(Progress("Sampling looks", len(looks), len(tries)))
+        making = painting_seconds(job, plan, times, picture, min(costs)) if plan else len(times) * min(costs)
+    saving = seconds(lambda: stills.encode(stills.quantise(keeper(t, picture), "png"), None, "png", Mark()))
+    inputs = (*shot.files, *keeper.files, *(Path(given.path) for given in settings.picture))
+    return Preview(frame, tuple(looks), len(times), planning + making + len(times) * saving, inputs)
+
+
+def _checked_times(shot: Shot, settings: Settings, frame: int | None) -> range:
+    """The frames that a render would write, if this preview can show one of them."""
+    if settings.method == "noise-opt":
+        raise SettingsError(
+            "--method noise-opt changes every frame as it optimises, so no preview can show its result. "
+            "Preview with --method framewise to see the picture that it starts from."
+        )
+    check_settings(shot, settings)
+    times = Reel.of(shot, settings).times
+    if frame is not None and shot.index(frame) not in times:
+        raise SettingsError(f"Frame {frame} is not among --frames; preview one that is.")
+    if any(picture.frame == frame for picture in settings.picture):
+        raise SettingsError(f"--picture gives frame {frame} its look already; leave that out to try others.")
+    return times

@@ -108,18 +108,20 @@ def frames_kept(size: tuple[int, int]) -> int:
     return min(max(KEPT_PIXELS // (size[0] * size[1]), 3), 12)
 
 
-def frames_spilled(size: tuple[int, int]) -> int:
-    """How many frames may wait on disk. Any others are read again."""
+def frames_spilled(size: tuple[int, int], extra: int = 0) -> int:
+    """How many frames may wait on disk, with `extra` bytes a pixel beyond the usual. Any others are read again."""
     try:
         room = min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE)
     except OSError:  # no folder can be written to
         return 0
-    return min(SPILL_FRAMES, int(room // (PIXEL_BYTES * size[0] * size[1])))
+    return min(SPILL_FRAMES, int(room // ((PIXEL_BYTES + extra) * size[0] * size[1])))
 
 
-def spilled(function: Callable[..., Any], size: tuple[int, int], count: int = 1, **fixed: int) -> Cache[Any]:
-    """A Cache with a Spill behind it, for a function that gives one array, or a tuple of `count`."""
-    compute, spills = partial(weakly(function), **fixed), [Spill(frames_spilled(size)) for _ in range(count)]
+def spilled(
+    function: Callable[..., Any], size: tuple[int, int], slots: int, count: int = 1, **fixed: int
+) -> Cache[Any]:
+    """A Cache with a Spill of `slots` behind it, for a function that gives one array, or a tuple of `count`."""
+    compute, spills = partial(weakly(function), **fixed), [Spill(slots) for _ in range(count)]
 
     def fetch(t: int) -> Any:
         arrays = [spill.get(t) for spill in spills]

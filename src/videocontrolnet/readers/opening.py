@@ -35,6 +35,8 @@ def open_shot(path: str | Path, settings: ShotSettings | None = None, **override
     shot = DerivedShot(_in_folder(path, settings) if path.is_dir() else _of_file(path, settings), settings)
     if shot.exact_flow and len(shot) > 1:
         shot.cut(0)  # meets the faults that a whole render has, such as motion blur
+    if "surface" in shot.passes:
+        shot.surface(0)  # or half floats
     return shot
 
 
@@ -50,7 +52,7 @@ def _of_file(file: Path, settings: ShotSettings) -> Source:
                 if len(passes) == 1 and not passes[0].layer:  # a folder a pass
                     folder = folder.parent if folder.name else folder / ".."
                     passes = blender_passes.find_passes(folder)
-                return BlenderSource(folder, blender_passes.select(folder, passes, settings, file), settings)
+                return BlenderSource(folder, *blender_passes.select(folder, passes, settings, file), settings)
         if file.suffix.lower() not in PICTURES:
             raise InputError(f"{file} is one pass of one frame; give the folder that holds depth/ and flow/.")
         if scenes := datasets.find_scenes(folder, levels=0):
@@ -69,7 +71,7 @@ def _in_folder(folder: Path, settings: ShotSettings) -> Source:
     if not any(is_plain(sub) for sub in subfolders(folder)) or sequences(folder, {".exr"}):
         passes = blender_passes.find_passes(folder)
         if blender_passes.is_render(passes):
-            return BlenderSource(folder, blender_passes.select(folder, passes, settings, None), settings)
+            return BlenderSource(folder, *blender_passes.select(folder, passes, settings, None), settings)
     found = {name.relative_to(folder).as_posix(): opener for name, opener in _shots(folder, settings, LEVELS)}
     if not found:
         raise InputError(

@@ -64,7 +64,15 @@ class Source:
         """Colour, and perhaps alpha, as `Pictures.planes` gives them."""
         raise NotImplementedError
 
+    def alpha(self, t: int) -> Array:
+        planes = self.planes(t)
+        return planes[3] if len(planes) > 3 else np.ones_like(planes[0])
+
     def object_index(self, t: int) -> Array:
+        raise NotImplementedError
+
+    def surface(self, t: int) -> tuple[Array, Array]:
+        """The fields of `Surface`."""
         raise NotImplementedError
 
     def hidden(self, t: int) -> Array | None:

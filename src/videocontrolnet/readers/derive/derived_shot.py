@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.geometry.warping import stride_for
-from videocontrolnet.readers.cache import Cache, frames_kept, spilled
+from videocontrolnet.readers.cache import Cache, frames_kept, frames_spilled, spilled
 from videocontrolnet.readers.derive.estimators import (
     WORKING_PIXELS,
     Estimator,
@@ -21,9 +21,9 @@ from videocontrolnet.readers.derive.visibility import NEARER, TOLERANCE, Arrival
 from videocontrolnet.readers.fields import Array, fill_holes, rescale, rescale_flow, size_within
 from videocontrolnet.readers.source import FLOW, Source
 from videocontrolnet.settings import ShotSettings
-from videocontrolnet.shot import Camera, Motion, Shot
+from videocontrolnet.shot import Camera, Motion, Shot, Surface
 
-PASSES = frozenset({"depth", "normal", "colour", "alpha", "object_index"})
+PASSES = frozenset({"depth", "normal", "colour", "alpha", "object_index", "surface"})
 COLOUR_CHANGE = 0.08  # along the flow, past which a pixel is hidden if nothing better can tell
 GROSS_COLOUR_CHANGE, NO_COLOUR_CHANGE = 0.2, 0.01
 CUT_POINTS = 5000
@@ -39,9 +39,12 @@ class DerivedShot(Shot):
         self.fps, self.audio = source.fps, source.audio
         self.passes = PASSES & set(source.found)
         self.exact_flow = "flow" in source.found or len(self) == 1
-        self._depth = spilled(source.depth, self.size)
-        self._flow = {step: spilled(self._read_flow, self.size, 2, step=step) for step in FLOW}
-        self._visible = {step: spilled(self._see, self.size, step=step) for step in FLOW}
+        slots = frames_spilled(self.size, 4 * len(self.passes & {"alpha", "object_index"}))
+        self._depth = spilled(source.depth, self.size, slots)
+        self._alpha = spilled(source.alpha, self.size, slots)
+        self._object_index = spilled(source.object_index, self.size, slots)
+        self._flow = {step: spilled(self._read_flow, self.size, slots, 2, step=step) for step in FLOW}
+        self._visible = {step: spilled(self._see, self.size, slots, step=step) for step in FLOW}
         self._estimated = Cache(self._estimate_pair, frames_kept(self.size))
         self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(source.size, THUMBNAIL_PIXELS)))
         self._kept = Cache(self._share_kept if self.exact_flow else self._share_matched, None)
@@ -90,15 +93,16 @@ class DerivedShot(Shot):
         return torch.from_numpy(self.source.planes(t)[:3]) if "colour" in self.passes else super().colour(t)
 
     def alpha(self, t: int) -> Tensor:
-        if "alpha" not in self.passes:
-            return super().alpha(t)
-        planes = self.source.planes(t)
-        return torch.from_numpy(planes[3]) if len(planes) > 3 else torch.ones(self.size[::-1])
+        return torch.from_numpy(self._alpha(t)) if "alpha" in self.passes else super().alpha(t)
 
     def object_index(self, t: int) -> Tensor:
-        if "object_index" not in self.passes:
-            return super().object_index(t)
-        return torch.from_numpy(self.source.object_index(t))
+        return torch.from_numpy(self._object_index(t)) if "object_index" in self.passes else super().object_index(t)
+
+    def surface(self, t: int) -> Surface:
+        if "surface" not in self.passes:
+            return super().surface(t)
+        rest, objects = self.source.surface(t)
+        return Surface(torch.from_numpy(rest), torch.from_numpy(objects))
 
     def camera(self, t: int) -> Camera | None:
         view = self.source.view(t)

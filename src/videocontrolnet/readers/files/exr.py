@@ -19,6 +19,7 @@ MAX_TABLE_BYTES = 1 << 23
 MAX_VALUES = 1 << 31  # in all the channels of a file, which are decoded together
 MAX_THREADS = 8
 BANDS = 24
+LOSSY = ("PXR24", "DWAA", "DWAB")  # the codecs that change 32-bit floats
 
 
 class Header(NamedTuple):
@@ -26,6 +27,7 @@ class Header(NamedTuple):
     channels: tuple[str, ...]  # of all parts
     stamps: dict[str, str]  # the attributes that are text
     bands: Array  # the compressed bytes of each of a few runs of chunks: a rough portrait of the frame
+    lossy: str  # the codec's name, if it is one of LOSSY
 
 
 def read_header(file: Path, needed: Collection[str] = ()) -> Header:
@@ -46,7 +48,8 @@ def read_header(file: Path, needed: Collection[str] = ()) -> Header:
         raise InputError(f"{file} lacks {', '.join(sorted(absent))}; render all frames with the same passes.")
     stamps = {key: value for key, value in parts[0].items() if isinstance(value, str)}
     bands = np.diff(offsets[np.linspace(0, len(offsets) - 1, BANDS + 1).astype(int)])
-    return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps, bands)
+    lossy = next((codec for part in parts for codec in LOSSY if codec in part["compression"].name), "")
+    return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps, bands, lossy)
 
 
 def read_channels(file: Path, names: Collection[str] | None = None) -> dict[str, Array]:

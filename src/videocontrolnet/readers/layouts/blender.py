@@ -21,7 +21,8 @@ from videocontrolnet.readers.files.arrays import check_same_size, measure
 from videocontrolnet.readers.files.camera_file import read_camera_file
 from videocontrolnet.readers.files.pictures import from_linear, read_planes
 from videocontrolnet.readers.files.sequences import check_matching, check_numbering, even_step
-from videocontrolnet.readers.layouts.blender_passes import Pass
+from videocontrolnet.readers.layouts.blender_passes import Pass, read_roles
+from videocontrolnet.readers.layouts.blender_surface import SurfaceFiles
 from videocontrolnet.readers.source import SKY_DEPTH, STILL, Source, check_nan, clean_depth, size_jumps
 from videocontrolnet.settings import ShotSettings
 
@@ -46,7 +47,7 @@ class _Pair(NamedTuple):
 
 
 class BlenderSource(Source):
-    def __init__(self, folder: Path, passes: dict[str, Pass], settings: ShotSettings) -> None:
+    def __init__(self, folder: Path, passes: dict[str, Pass], surface: dict[str, Pass], settings: ShotSettings) -> None:
         super().__init__("Blender render", folder)
         self._passes, self._anchor = passes, passes.get("vector") or passes["depth"]
         self._cameras = read_camera_file(self._anchor.sequence.pattern.parent, folder)
@@ -54,6 +55,10 @@ class BlenderSource(Source):
         self._check_files()
         self.found = {name: passes[role].label for role, name in ROLES.items() if role in passes}
         self.found |= dict.fromkeys(("flow", "flow_backward"), self._anchor.label) if "vector" in passes else {}
+        # A file is decoded whole, so whatever shares one with the data is kept. The rest waits until it is asked for.
+        data = {each.sequence for role, each in passes.items() if role != "colour"}
+        own = {role: each for role, each in surface.items() if surface["rest"].beside(self._anchor)}
+        self._together = {role: each for role, each in (passes | own).items() if each.sequence in data}
         keep = frames_kept(self.size)
         self._frame = Cache(self._decode, keep)
         self._depth = Cache(self._read_depth, keep)
@@ -63,6 +68,10 @@ class BlenderSource(Source):
         self._lens = Lens(self, self._cameras.views, settings.focal, self._given)
         if self._transparent():
             self.found["alpha"] = self.found["colour"]
+        if surface:
+            self._surface = SurfaceFiles(self, self._anchor, surface, self._frame)
+            self.files = tuple(dict.fromkeys(self.files + self._surface.files))
+            self.found["surface"] = f"{surface['rest'].label} and vcn_object"
 
     def depth(self, t: int) -> Array:
         return self._depth(t)
@@ -89,8 +98,17 @@ class BlenderSource(Source):
     def planes(self, t: int) -> Array:
         return self._planes(t)
 
+    def alpha(self, t: int) -> Array:
+        if len(self._passes["colour"].channels) < 4:
+            return super().alpha(t)
+        return np.fmin(np.fmax(self._linear(t)[3].astype(np.float32), 0), 1)
+
     def object_index(self, t: int) -> Array:
-        return np.rint(np.nan_to_num(self._frame(t)["index"][0].astype(np.float32)).clip(0, 1 << 30)).astype(np.int32)
+        index = np.fmax(self._frame(t)["index"][0], 0, dtype=np.float32)
+        return np.rint(np.fmin(index, 1 << 30, out=index), out=index).astype(np.int32)
+
+    def surface(self, t: int) -> tuple[Array, Array]:
+        return self._surface(t)
 
     def view(self, t: int) -> View | None:
         return self._lens.view(t)
@@ -141,14 +159,7 @@ class BlenderSource(Source):
         return self._passes[role].sequence.files[self.numbers[t]]
 
     def _decode(self, t: int) -> dict[str, list[Array]]:
-        """Each role's channels. Colour in files of its own is left until it is asked for."""
-        data = {each.sequence for role, each in self._passes.items() if role != "colour"}
-        frame: dict[str, list[Array]] = {}
-        for sequence in data:
-            roles = {role: each.channels for role, each in self._passes.items() if each.sequence is sequence}
-            values = exr.read_channels(sequence.files[self.numbers[t]], [n for names in roles.values() for n in names])
-            frame |= {role: [values[name] for name in names] for role, names in roles.items()}
-        return frame
+        return read_roles(self._together, self.numbers[t])
 
     def _field(self, t: int, role: str) -> Array:
         return np.stack(self._frame(t)[role][:3], dtype=np.float32)
@@ -170,13 +181,15 @@ class BlenderSource(Source):
         return outline_donors(self.depth(t))
 
     def _read_planes(self, t: int) -> Array:
-        colour = self._passes["colour"]
-        if not colour.channels:
+        if not self._passes["colour"].channels:
             return read_planes(self._file(t, "colour"))
-        if any(each.sequence is colour.sequence for role, each in self._passes.items() if role != "colour"):
-            return from_linear(np.stack(self._frame(t)["colour"]))
-        values = exr.read_channels(self._file(t, "colour"), colour.channels)
-        return from_linear(np.stack([values[name] for name in colour.channels]))
+        return from_linear(np.stack(self._linear(t)))
+
+    def _linear(self, t: int) -> list[Array]:
+        """The channels of a colour pass that is an EXR file's."""
+        if "colour" in self._together:
+            return self._frame(t)["colour"]
+        return read_roles({"colour": self._passes["colour"]}, self.numbers[t])["colour"]
 
     def _transparent(self) -> bool:
         """Whether there is an alpha that may matter. An opaque sky shows that the film is not transparent."""

@@ -4,6 +4,7 @@ Users name files, folders and File Output sockets as they like. Blender's own na
 judged by its values, and its name only settles what the values leave open.
 """
 
+import logging
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,9 @@ BLENDER_NAMES = {
     "Position": ("position", (3,)),
     "Mist": ("mist", (1,)),
 }
+SURFACE_FOLDER = "surface"
+AOVS = re.compile(r"vcn_(rest|object|count)(?![a-z])")  # the surface passes, whose roles are their last words
+SURFACE_ROLES = ("rest", "object", "count")
 OTHER_PASSES = re.compile(
     r"denoising|noisy image|crypto|debug|(diff(use)?|gloss(y)?|trans(mission)?|volume)[ _]?(col|dir|ind)|indexma|"
     r"material index|^(ao|ambient occlusion|emit|emission|env|environment|shadow|shadow catcher|uv|alpha|albedo)$"
@@ -62,6 +66,8 @@ NO_DEPTH = {
     "float EXR, without Normalize.",
 }
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, eq=False)
 class Pass:
@@ -81,6 +87,15 @@ class Pass:
         return f"{self.place}, {self.group}" if self.group else self.place
 
     @cached_property
+    def surface_folder(self) -> Path | None:
+        """The surface/ within the shot's folder that it lies in."""
+        return _surface_folder(self.sequence, Path(self.place))
+
+    def beside(self, other: "Pass") -> bool:
+        """Whether they are one view layer of the same files, and so cannot show different things."""
+        return self.sequence is other.sequence and self.layer == other.layer
+
+    @cached_property
     def _tokens(self) -> set[str]:
         return set(re.findall(r"[^\W_]+", self.label.casefold()))
 
@@ -93,11 +108,24 @@ class Pass:
 def find_passes(folder: Path) -> list[Pass]:
     """Every pass under a folder; none if there is no EXR file."""
     found = [numbered for sub in walk(folder, LEVELS) for numbered in sequences(sub, IMAGES | {".exr"})]
-    if any(len(numbered.files) > 1 for numbered in found if numbered.pattern.suffix == ".exr"):
-        found = [numbered for numbered in found if len(numbered.files) > 1 or _words(numbered.pattern.parent.name)]
+    apart = [numbered for numbered in found if _surface_folder(numbered, numbered.pattern.relative_to(folder))]
+    if any(
+        len(numbered.files) > 1 for numbered in found if numbered.pattern.suffix == ".exr" and numbered not in apart
+    ):
+        found = [each for each in found if len(each.files) > 1 or _words(each.pattern.parent.name) or each in apart]
     if not any(numbered.pattern.suffix.lower() == ".exr" for numbered in found):
         return []
     return [each for numbered in found for each in _passes_of(numbered, numbered.pattern.relative_to(folder))]
+
+
+def read_roles(passes: dict[str, Pass], number: int) -> dict[str, list[Array]]:
+    """Each role's channels in one frame. Every file is decoded once."""
+    frame: dict[str, list[Array]] = {}
+    for sequence in {each.sequence for each in passes.values()}:
+        roles = {role: each.channels for role, each in passes.items() if each.sequence is sequence}
+        values = exr.read_channels(sequence.files[number], [name for names in roles.values() for name in names])
+        frame |= {role: [values[name] for name in names] for role, names in roles.items()}
+    return frame
 
 
 def is_render(passes: list[Pass]) -> bool:
@@ -108,8 +136,12 @@ def is_render(passes: list[Pass]) -> bool:
     )
 
 
-def select(folder: Path, passes: list[Pass], settings: ShotSettings, file: Path | None) -> dict[str, Pass]:
-    """One render's passes, by role. `file` is one of its files, if the user named one."""
+def select(
+    folder: Path, passes: list[Pass], settings: ShotSettings, file: Path | None
+) -> tuple[dict[str, Pass], dict[str, Pass]]:
+    """One render's passes and its surface passes, each by role. `file` is one of its files, if the user named one."""
+    apart = _set_apart(passes)
+    passes = [each for each in passes if each not in apart]
     anchors = _anchors(passes)
     if not anchors:
         raise _lacking(folder, passes, NO_VECTOR)
@@ -131,6 +163,58 @@ def select(folder: Path, passes: list[Pass], settings: ShotSettings, file: Path 
             chosen.setdefault(role, max(best, key=lambda each: each.sequence.first.stat().st_size))
     if "depth" not in chosen:
         raise _lacking(folder, own, NO_DEPTH)
+    home = anchor.sequence.pattern.parent
+    homes = [home] if anchor.trust == BLENDERS else [home, home.parent]  # File Output may give each pass a folder
+    beside = [each for each in apart if each.surface_folder and each.surface_folder.parent in homes]
+    if beside and not any(each.role in SURFACE_ROLES for each in beside):
+        logger.warning("Leaving out %s, which has neither vcn_rest nor vcn_object.", beside[0].surface_folder)
+    return chosen, _surface_passes(beside, anchor) or _surface_passes(own, anchor)
+
+
+def _surface_folder(sequence: Numbered, place: Path) -> Path | None:
+    names = [parent.name.lower() for parent in place.parents]
+    return sequence.pattern.parents[names.index(SURFACE_FOLDER)] if SURFACE_FOLDER in names else None
+
+
+def _set_apart(passes: list[Pass]) -> list[Pass]:
+    """All that is in a surface/ which has the AOVs, or is a second render beside one. Others only share the name."""
+    renders = {each.sequence.pattern.parent for each in passes if each.role == "vector"}
+    folders = {
+        folder
+        for each in passes
+        if (folder := each.surface_folder)
+        and (each.role in SURFACE_ROLES or (each.trust == BLENDERS and folder.parent in renders))
+    }
+    return [each for each in passes if each.surface_folder in folders]
+
+
+def _surface_passes(passes: list[Pass], anchor: Pass) -> dict[str, Pass]:
+    """The AOVs among these passes, and the Depth that was rendered with them if they are not in the shot's files."""
+    chosen: dict[str, Pass] = {}
+    for role in SURFACE_ROLES:
+        fitting = [each for each in passes if each.role == role]
+        ranks = [(each.layer == anchor.layer, each.kinship(anchor)) for each in fitting]
+        best = [each for each, rank in zip(fitting, ranks, strict=True) if rank == max(ranks)]
+        if len(best) > 1:
+            raise InputError(
+                f"{best[0].sequence.pattern.parent} has several passes that could be vcn_{role} "
+                f"({'; '.join(each.label for each in best)}); keep one."
+            )
+        chosen |= {role: best[0]} if best else {}
+    if not chosen:
+        return {}
+    for role, kind in (("rest", "Color"), ("object", "Value")):
+        if role not in chosen or (role == "rest" and len(chosen[role].channels) < 3):
+            other = next(iter(chosen.values()))
+            raise InputError(
+                f"{other.sequence.first} has vcn_{other.role}, but no vcn_{role} of type {kind}, and the surface "
+                "passes need both. Add it under View Layer > Passes > Shader AOV, and render them again."
+            )
+    rest = chosen["rest"]
+    depths = [each for each in passes if each.role == "depth" and each.channels and each.layer == rest.layer]
+    if depths and not rest.beside(anchor):
+        depth = max(depths, key=lambda each: (each.kinship(rest)[0], each.trust, each.kinship(rest)))
+        chosen |= {"depth": depth} if depth.beside(rest) or rest.surface_folder or not anchor.layer else {}
     return chosen
 
 
@@ -187,7 +271,7 @@ def _lacking(folder: Path, passes: list[Pass], messages: dict[str, str]) -> Inpu
 def _passes_of(sequence: Numbered, place: Path) -> list[Pass]:
     names = [*place.parts[:-1], place.stem.replace("#", " ").strip(" ._-")]
     if sequence.pattern.suffix.lower() != ".exr":
-        role, trust = _picture_role(names)
+        role, trust = ("", GUESSED) if AOVS.search("/".join(names[-2:])) else _picture_role(names)
         return [Pass(sequence, place.as_posix(), "", (), role, trust)] if role else []
     file = list(sequence.files.values())[len(sequence.files) // 2]
     found, values = [], None
@@ -195,7 +279,9 @@ def _passes_of(sequence: Numbered, place: Path) -> list[Pass]:
         layer, _, name = group.rpartition(".")
         role, counts = BLENDER_NAMES.get(name, ("", ()))
         trust = SEEN if layer == "Composite" else BLENDERS
-        if not layer or len(channels) not in counts:
+        if aov := AOVS.search(name if layer else "/".join([*names[-2:], name] if name in ("", "Image") else [name])):
+            role, trust = aov[1], BLENDERS if layer else SURE
+        elif not layer or len(channels) not in counts:
             if _other_pass([name] if name else names) or len(channels) > 4 or name.startswith("Combined_"):
                 continue
             values = values or exr.read_channels(file)

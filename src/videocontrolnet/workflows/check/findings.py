@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def examine(shot: DerivedShot, whole: bool = False, report: Report = ignore) -> 
     pairs, cuts = _pairs(shot, whole), []
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
         try:
-            for done, (t, cut) in enumerate(zip(pairs, pool.map(shot.cut, pairs), strict=True)):
+            for done, (t, cut) in enumerate(zip(pairs, pool.map(partial(_read, shot), pairs), strict=True)):
                 report(Progress("Checking", done + 1, len(pairs)))
                 cuts += [t] * cut
         finally:
@@ -62,6 +63,13 @@ def examine(shot: DerivedShot, whole: bool = False, report: Report = ignore) -> 
     found = {NAMES.get(name, name): place for name, place in shot.source.found.items()}
     found |= {"audio": shot.audio.name} if shot.audio else {}
     return Findings(_summary(shot), found, _derived(shot), measured, notes, steady)
+
+
+def _read(shot: DerivedShot, t: int) -> bool:
+    """Whether a cut follows t. The surface passes of both frames are read for their faults."""
+    for each in (t, t + 1) if "surface" in shot.passes else ():
+        shot.surface(each)
+    return shot.cut(t)
 
 
 def _summary(shot: DerivedShot) -> str:
@@ -109,6 +117,10 @@ def _measure(shot: DerivedShot, pairs: list[int]) -> dict[str, str]:
         surface = depth[depth.isfinite()]
         reach = f"{surface.min():.4g} to {surface.max():.4g}, " if len(surface) else ""
         measured["depth"] = f"{reach}{depth.isinf().float().mean():.0%} sky"
+    if "surface" in shot.passes:
+        objects = torch.stack([shot.surface(t).object[::stride, ::stride] for t in pairs or [0]])
+        named, count = objects[objects > 0], max(int(depth.isfinite().sum()), 1)
+        measured["surface"] = f"{len(named.unique())} objects, {len(named) / count:.0%} of what is not sky is named"
     if pairs:
         flow, visible = (torch.stack(fields) for fields in zip(*map(thin.forward, pairs), strict=True))
         speed = flow.norm(dim=1).median() * stride

@@ -71,7 +71,7 @@ class VCN_PT_advanced(_InRenderProperties, bpy.types.Panel):
 
     def draw(self, context: bpy.types.Context) -> None:
         form = self.form()
-        for name in ("folder", "more", "full_colour"):
+        for name in ("folder", "more", "full_colour", "surface"):
             form.prop(context.scene.videocontrolnet, name)
         self.layout.operator(Export.bl_idname, icon="EXPORT")
 

@@ -68,6 +68,12 @@ class SceneSettings(bpy.types.PropertyGroup):
         description="Render with the scene's own samples even if no setting above uses its colour",
         options=set(),
     )
+    surface: BoolProperty(
+        name="Surface Passes",
+        description="Also render what finds a point again after it was hidden, or after a cut",
+        default=True,
+        options=set(),
+    )
     more: StringProperty(name="More Options", description="Further options of vcn render, such as --steps 20")
     result: StringProperty(description="The name of the scene that holds the last take")
 

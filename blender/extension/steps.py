@@ -15,6 +15,7 @@ from .sequencer import load_take
 from .session import Step, session
 
 KEPT_INDEX = 32767  # the Object Index that the copy of the scene gives to kept objects
+FRAME_FILES = ("*.exr", "rgb/*.png", "surface/*.exr")
 
 
 class Refusal(Exception):
@@ -36,9 +37,10 @@ def pass_steps(context: bpy.types.Context) -> list[Step]:
         raise Refusal(f"{scene.name} has no camera; add one, or choose one in Scene Properties.")
     passes, copy = scene_folder(scene) / "passes", scene_folder(scene) / "scene_copy" / "scene.blend"
     request, done = json.dumps(_request(context, passes)), passes.with_name("passes.json")
-    if settings.reuse_passes and passes.is_dir() and done.is_file() and done.read_text() == request:
+    last = passes / "surface" if settings.surface else passes
+    if settings.reuse_passes and last.is_dir() and done.is_file() and done.read_text() == request:
         return []
-    frames = [file for file in [*passes.glob("*.exr"), *passes.glob("rgb/*.png")] if file.stem.isdigit()]
+    frames = [file for pattern in FRAME_FILES for file in passes.glob(pattern) if file.stem.isdigit()]
     for stale in [done, passes / "camera.json", *frames]:
         stale.unlink(missing_ok=True)
     shutil.rmtree(copy.parent, ignore_errors=True)
@@ -91,6 +93,7 @@ def _request(context: bpy.types.Context, passes: Path) -> dict[str, object]:
         "folder": str(passes),
         "colour": settings.strength < 1 or bool(settings.kept) or "canny" in settings.control or settings.full_colour,
         "kept": settings.kept and settings.kept.name,
+        "surface": settings.surface,
         "kept_index": KEPT_INDEX,
         "run_scripts": context.preferences.filepaths.use_scripts_auto_execute and not bpy.app.autoexec_fail,
         "scripts_failed": bpy.app.autoexec_fail,

@@ -17,6 +17,9 @@ from typing import Any, NoReturn
 import bpy
 from mathutils import Matrix
 
+sys.path.append(str(Path(__file__).parent))  # Blender runs a script without its folder
+import surface_passes
+
 DRAFT_SAMPLES = 4  # enough for depth, normals and motion
 BORROWED_SAMPLES = 64  # for colour, from a scene that is not set up for Cycles
 
@@ -33,15 +36,21 @@ def main(copy: Path, request: dict[str, Any]) -> None:
     layer = scene.view_layers[request["layer"]]
     choose_engine(scene, request["colour"], bool(request["kept"]))
     choose_passes(scene, layer)
-    choose_files(scene, Path(request["folder"]))
+    folder = Path(request["folder"])
+    choose_files(scene, folder, folder.name)
     if request["kept"]:
         mark_kept(bpy.data.collections[request["kept"]], request["kept_index"])
     with bpy.context.temp_override(scene=scene, view_layer=layer):
         scene.frame_set(scene.frame_start)
         if bpy.app.autoexec_fail and not request["scripts_failed"]:
             fail("The scene needs its Python scripts. Turn on Preferences > Save & Load > Auto Run Python Scripts.")
-        render(scene, Path(request["folder"]) / "rgb" if request["colour"] else None)
-        export_camera(scene, Path(request["folder"]) / "camera.json")
+        render(scene, "Rendering passes", folder / "rgb" if request["colour"] else None)
+        export_camera(scene, folder / "camera.json")
+        if request["surface"]:
+            surface_passes.prepare(scene, layer)
+            choose_files(scene, folder / "surface", f"{folder.name}/surface")
+            scene.render.image_settings.color_depth = "32"
+            render(scene, "Rendering surface passes", None)
 
 
 def fail(message: str) -> NoReturn:
@@ -70,19 +79,23 @@ def choose_passes(scene: bpy.types.Scene, layer: bpy.types.ViewLayer) -> None:
         setattr(layer, f"use_pass_{name}", True)
     for name in ("motion_blur", "compositing", "sequencer", "border", "multiview", "single_layer", "stamp"):
         setattr(scene.render, f"use_{name}", False)
+    for name in surface_passes.AOVS:  # the artist's own would be averaged and rounded here
+        if name in layer.aovs:
+            layer.aovs.remove(layer.aovs[name])
     scene.frame_step = 1
     for camera in bpy.data.cameras:
         camera.dof.use_dof = False
         camera.dof.aperture_fstop = 1e9  # in case the switch is animated
 
 
-def choose_files(scene: bpy.types.Scene, folder: Path) -> None:
+def choose_files(scene: bpy.types.Scene, folder: Path, relative: str) -> None:
+    """`relative` is the way to `folder` from the folder above the copy's."""
     render = scene.render
     render.use_file_extension = render.use_overwrite = True
     render.use_placeholder = render.use_render_cache = False
     folder.mkdir(exist_ok=True)
     # A relative path keeps the names of the user's folders from being read as path templates.
-    render.filepath = f"//../{folder.name}/####"
+    render.filepath = f"//../{relative}/####"
     choose_multilayer(render)
 
 
@@ -118,9 +131,9 @@ def mark_kept(collection: bpy.types.Collection, index: int) -> None:
         member.pass_index = index
 
 
-def render(scene: bpy.types.Scene, pictures: Path | None) -> None:
+def render(scene: bpy.types.Scene, stage: str, pictures: Path | None) -> None:
     def report(done: int) -> None:
-        progress = {"stage": "Rendering passes", "done": done, "total": scene.frame_end - scene.frame_start + 1}
+        progress = {"stage": stage, "done": done, "total": scene.frame_end - scene.frame_start + 1}
         print(json.dumps(progress), file=sys.stderr, flush=True)
 
     def written(*_: object) -> None:
@@ -137,6 +150,7 @@ def render(scene: bpy.types.Scene, pictures: Path | None) -> None:
         bpy.ops.render.render(animation=True, scene=scene.name)
     except RuntimeError as error:
         fail(f"Blender could not render {scene.name}. {error}")
+    bpy.app.handlers.render_write.remove(written)
 
 
 def export_camera(scene: bpy.types.Scene, file: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 import time
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import bpy
+import surface_scene
 
 ADDON = "bl_ext.user_default.videocontrolnet"
 PROMPT = '--a "red" $(touch gotcha); street, é'
@@ -160,6 +162,37 @@ def two_cameras(folder):
     session, _ = wait()
     assert not session.failed, session.notes
     return {}
+
+
+def export(**settings):
+    for name, value in settings.items():
+        setattr(bpy.context.scene.videocontrolnet, name, value)
+    bpy.ops.videocontrolnet.export()
+    session, stages = wait()
+    assert not session.failed, session.notes
+    return stages
+
+
+def surfaces(folder):
+    """The surface passes of every kind of object and material, and then with an override, cancelled and turned off."""
+    scene = surface_scene.build(folder)
+    nodes = [len(material.node_tree.nodes) for material in bpy.data.materials if material.node_tree]
+    before, facts = settings_of(scene), {"stages": export(), "cards": surface_scene.CARDS}
+    assert settings_of(scene) == before and len(bpy.context.view_layer.aovs) == 1
+    assert nodes == [len(material.node_tree.nodes) for material in bpy.data.materials if material.node_tree]
+    (passes,) = folder.glob("videocontrolnet/*/passes")
+    shutil.copytree(passes, folder / "plain")
+    facts["reused"] = export(reuse_passes=True)
+
+    scene.frame_end, bpy.context.view_layer.material_override = 2, bpy.data.materials["Opaque"]
+    bpy.ops.videocontrolnet.export()
+    wait(until=lambda session: session.process.stage == "Rendering surface passes")
+    bpy.ops.videocontrolnet.cancel()
+    facts["after_cancel"] = export()
+    shutil.copytree(passes, folder / "override")
+    export(surface=False)
+    facts["left"] = [file.name for file in passes.glob("surface/*")]
+    return facts
 
 
 def faults(folder):

@@ -17,14 +17,15 @@ from PIL import Image
 
 import videocontrolnet
 from blender.build import build
-from videocontrolnet.geometry.warping import pixel_grid
+from videocontrolnet.geometry.warping import pixel_grid, sample
 
 PYTHONS = [path for path in os.environ.get("VCN_BPY", "").split(os.pathsep) if path]
+SOURCE = Path(videocontrolnet.__file__).parents[1]  # so that `vcn` runs the code under test
 
 
 def test_zip_has_the_manifest_at_its_top_and_the_packages_version(tmp_path):
     with ZipFile(build(tmp_path)) as archive:
-        assert {"__init__.py", "worker.py", "LICENSE"} <= set(archive.namelist())
+        assert {"__init__.py", "worker.py", "surface_passes.py", "LICENSE"} <= set(archive.namelist())
         assert tomllib.loads(archive.read("blender_manifest.toml").decode())["version"] == videocontrolnet.__version__
 
 
@@ -37,7 +38,7 @@ def in_blender(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("blender")
         vcn = shutil.which("vcn", path=Path(sys.executable).parent)
         command = [request.param, Path(__file__).with_name("in_blender.py"), name, folder, build(folder), vcn]
-        environment = os.environ | {"BLENDER_USER_RESOURCES": str(folder / "user")}
+        environment = os.environ | {"BLENDER_USER_RESOURCES": str(folder / "user"), "PYTHONPATH": str(SOURCE)}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
         assert (folder / "facts.json").exists(), done.stdout[-2000:] + done.stderr
         return folder, json.loads((folder / "facts.json").read_text())
@@ -61,6 +62,7 @@ def test_passes_are_whole_whatever_the_scenes_settings(finished):
     shot = videocontrolnet.open_shot(finished[1] / "passes")
     assert (shot.numbers, shot.size, shot.fps) == ((9, 10, 11, 12), (96, 64), Fraction(30000, 1001))
     assert shot.forward(1).flow.abs().mean() > 0.3
+    assert (shot.surface(1).object > 0).sum() > 0.99 * shot.depth(1).isfinite().sum()
 
 
 @pytest.mark.slow
@@ -122,3 +124,56 @@ def test_exported_camera_follows_markers(in_blender):
     assert np.allclose(frames["12"]["to_world"], [[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 9], [0, 0, 0, 1]])
     shot = videocontrolnet.open_shot(passes)
     assert [shot.cut(0), shot.cut(1)] == [False, True] and b"Second.Depth" in (passes / "0010.exr").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def surfaces(in_blender):
+    return in_blender("surfaces")
+
+
+def world_points(shot, t):
+    """[3,H,W], from depth and the exported camera."""
+    camera, (width, height) = shot.camera(t), shot.size
+    rays = camera.intrinsics.inverse() @ torch.cat([pixel_grid(height, width), torch.ones(1, height, width)]).flatten(1)
+    points = camera.to_world[:3, :3] @ (rays * shot.depth(t).flatten()).double() + camera.to_world[:3, 3:]
+    return points.view(3, height, width).float()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["plain", "override"])
+def test_every_kind_of_object_has_its_own_number_and_its_rest_positions(surfaces, case):
+    folder, facts = surfaces
+    shot, numbers = videocontrolnet.open_shot(folder / case), {}
+    for t in (0, 1):
+        (rest, objects), (x, y, z) = shot.surface(t), world_points(shot, t)
+        wall = z < -0.5
+        assert (objects > 0).all() and len(objects[wall].unique()) == 1
+        assert (rest[:2] - (torch.stack([x, y]) / 40 + 0.5))[:, wall].abs().max() < 1e-3  # also through the holes
+        for name, (left, bottom) in facts["cards"].items():
+            card = (z.abs() < 0.01) & (x > left - 0.1) & (x < left + 1.1) & (y > bottom - 0.1) & (y < bottom + 1.1)
+            cut = name.startswith("cut") and case == "plain"
+            assert card.sum() == pytest.approx(128 if cut else 256, rel=0.15), name
+            assert (rest[:2] - torch.stack([x - left, y - bottom]))[:, card].abs().max() < 2e-3, name
+            (number,) = objects[card].unique().tolist()
+            assert numbers.setdefault(name, number) == number
+    assert len(set(numbers.values())) == len(facts["cards"])
+
+
+@pytest.mark.slow
+def test_a_moving_and_deforming_object_keeps_its_rest_positions_along_its_vectors(surfaces):
+    shot = videocontrolnet.open_shot(surfaces[0] / "plain")
+    (rest, objects), after, flow = shot.surface(1), shot.surface(2), shot.forward(1).flow
+    (number,) = objects[world_points(shot, 1)[2] > 0.2].unique()
+    arrivals = pixel_grid(*shot.size[::-1]) + flow
+    outline = torch.max_pool2d((objects != number)[None].float(), 3, 1, 1)[0] > 0  # where Vector is a blend
+    inside = ~outline & (sample((after.object == number)[None].float(), arrivals)[0] > 0.999)
+    assert inside.sum() > 200 and flow[0, inside].min() > 1 and flow[0, inside].std() > 0.5
+    assert (sample(after.rest, arrivals) - rest)[:, inside].abs().max() < 0.005  # a pixel is 0.04
+
+
+@pytest.mark.slow
+def test_progress_reuse_cancel_and_tidying_cover_the_surface_passes(surfaces):
+    folder, facts = surfaces
+    assert facts["stages"][-2:] == ["Rendering passes", "Rendering surface passes"] and not facts["reused"]
+    assert "Rendering surface passes" in facts["after_cancel"] and not facts["left"]
+    assert sorted(file.name for file in (folder / "override" / "surface").iterdir()) == ["0001.exr", "0002.exr"]

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -12,46 +12,18 @@ from torch import Tensor
 
 from videocontrolnet.geometry.edges import silhouettes
 from videocontrolnet.geometry.warping import pixel_grid, sample
+from videocontrolnet.metrics.scores import DRIFT_GAP, Scores
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.shot import Motion, Shot
 
-DRIFT_GAP = 12  # frames
 WAKE_GAP = 8  # frames before and after a silhouette passes, in which it may leave a ghost
 RIM = 1.5  # pixels from a silhouette: these mix two surfaces, so even a perfect video changes there
 OPEN = 4.0  # pixels from a silhouette, past which texture is the surface's own
 MOTION_EDGE = 0.1  # pixels between interpolated and nearest flow, from which the nearest stands
 SLICE_ROWS = 1024
-MEANINGS = {
-    "flicker": "colour change of a surface point between neighbouring frames, of 255; low is good",
-    "drift": f"the same over {DRIFT_GAP} frames; low is good",
-    "epe": "error of estimated flow on visible surface, in pixels; low is good",
-    "epe_all": "the same on all pixels, as in the paper's Table 1",
-    "detail": "fine texture on open surface; compare with a framewise render",
-    "detail_worst": "the same in the softest frame",
-    "ghosts": "texture in a silhouette's wake over texture elsewhere; compare likewise",
-    "outline": "contrast along silhouettes; compare likewise",
-}
 
 Estimate = Callable[[int, Tensor, Tensor], Tensor]
 """Flow [2,H,W] from the picture of frame t to the next, both [3,H,W] in [0, 1]. NaN where it has no answer."""
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Colour is in levels of 255 and flow in pixels. A figure with nothing to measure is None."""
-
-    flicker: float | None  # RMS colour change of a surface point between neighbouring frames
-    drift: float | None  # the same over DRIFT_GAP frames, or over the whole of a shorter clip
-    epe: float | None  # endpoint error of estimated flow, on surface that stays visible
-    epe_all: float | None  # the same on all pixels, as in the paper's Table 1
-    detail: float | None  # mean absolute Laplacian on open surface
-    detail_worst: float | None  # the same in the softest frame
-    ghosts: float | None  # texture where a silhouette passes in a nearby frame, over `detail`
-    outline: float | None  # texture along silhouettes
-
-    def table(self) -> list[tuple[str, str, str]]:
-        """Each figure's name, value and meaning, for people to read."""
-        return [(name, "-" if x is None else f"{x:.3f}", MEANINGS[name]) for name, x in asdict(self).items()]
 
 
 @dataclass(frozen=True)
@@ -184,6 +156,15 @@ def measure(
     scores, curves = _summarise(flicker.tally, drift.tally, epe, epe_all, texture)
     numbered = {name: {shot.numbers[t]: value for t, value in curve.items()} for name, curve in curves.items()}
     return Measurement(scores, numbered, (flicker.sums / flicker.counts).sqrt(), torch.stack(rows, 1))
+
+
+def detail_at(picture: Tensor, shot: Shot, t: int) -> float | None:
+    """One frame's detail, on the pixels that `measure` takes for it in the whole shot."""
+    texture = _Texture(shot.size)
+    for near in range(max(0, t - WAKE_GAP), min(len(shot), t + WAKE_GAP + 1)):
+        texture.add(_frame(near, picture, shot.depth(near) if "depth" in shot.passes else None))
+    texture.settle()
+    return texture.calm.by_frame().get(t)
 
 
 def _frame(t: int, picture: Tensor, depth: Tensor | None) -> _Frame:

@@ -22,13 +22,21 @@ def command(
     flow_files: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Another estimator's flow on these frames, a file a pair.")
     ] = None,
+    framewise: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="For strangeness: a framewise render with another seed. Give two."),
+    ] = None,
+    feature_model: Annotated[
+        str | None,
+        typer.Option(metavar="PATH|HUB_ID", help="The DINOv2 for strangeness (default: facebook/dinov2-small)."),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write plots, a flicker heat map and a space-time slice.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the report if it exists.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
 ) -> None:
-    """Measure flicker, drift, endpoint error and sharpness against a shot's true motion.
+    """Measure flicker, drift, endpoint error, sharpness, strangeness and identity against a shot's true motion.
 
     --flow picks the estimator whose endpoint error is measured. Give the shot as FRAMES too, to score its own colour.
 
@@ -44,6 +52,8 @@ def command(
             span=Settings(frames=frames).frames,  # type: ignore[arg-type]
             shot_settings=shot_settings,
             flow_files=flow_files,
+            framewise=framewise or (),
+            feature_model=feature_model,
             page=report,
             overwrite=overwrite,
             report=progress,
@@ -54,4 +64,4 @@ def command(
         typer.echo(json.dumps({"frames": str(pictures)} | asdict(scores)))
         return
     for name, value, meaning in scores.table():
-        typer.echo(f"{name:<13}{value:>8}  {meaning}")
+        typer.echo(f"{name:<18}{value:>8}  {meaning}")

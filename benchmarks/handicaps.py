@@ -1,45 +1,54 @@
 """Ways to make a model less obliging, as real Stable Diffusion is beside the bundled one."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from videocontrolnet.diffusion.protocols import Habits
+from videocontrolnet.diffusion.protocols import Controls, Habits, Model, Predictor
+
+Colour = tuple[float, float, float]
 
 
-def displaced(model, cells=(2.5, 2.0)):
+def displaced(model: Model, cells: tuple[float, float] = (2.5, 2.0)) -> Model:
     """Its outlines miss the control's by this many latent cells, and its preset has a real model's band."""
     right, down = (round(share * model.codec.cell) for share in cells)
 
-    def moved(image):
+    def moved(image: Tensor) -> Tensor:
         return F.pad(image, (right, 0, down, 0), mode="replicate")[..., :-down, :-right]
 
-    def denoiser(*prompts):
-        bind = model.denoiser(*prompts).bind
-        return SimpleNamespace(bind=lambda controls, *rest: bind({k: moved(v) for k, v in controls.items()}, *rest))
+    def denoiser(prompt: str, negative_prompt: str, guidance: float) -> SimpleNamespace:
+        true = model.denoiser(prompt, negative_prompt, guidance)
+
+        def bind(controls: Controls, *rest: Any, **named: Any) -> Predictor:
+            return true.bind({kind: moved(image) for kind, image in controls.items()}, *rest, **named)
+
+        return SimpleNamespace(bind=bind)
 
     return _changed(model, denoiser=denoiser, habits=replace(model.habits, band=Habits.band))
 
 
-def biased(model, gain=(1.1, 0.95, 0.85), lift=(0.05, 0.0, -0.03)):
+def biased(model: Model, gain: Colour = (1.1, 0.95, 0.85), lift: Colour = (0.05, 0.0, -0.03)) -> Model:
     """Its fast codec decodes with a colour cast."""
-    fast, (gain, lift) = model.fast_codec, torch.tensor([gain, lift], device=model.device)[..., None, None]
+    fast, (scale, shift) = model.fast_codec, torch.tensor([gain, lift], device=model.device)[..., None, None]
     codec = SimpleNamespace(
-        cell=fast.cell, channels=fast.channels, encode=fast.encode, decode=lambda x: fast.decode(x) * gain + lift
+        cell=fast.cell, channels=fast.channels, encode=fast.encode, decode=lambda x: fast.decode(x) * scale + shift
     )
     return _changed(model, fast_codec=codec)
 
 
-def _changed(model, **attributes):
+def _changed(model: Model, **attributes: Any) -> Model:
     changed = copy.copy(model)
     vars(changed).update(attributes)
     return changed
 
 
-HANDICAPS = {
+HANDICAPS: dict[str, Callable[[Model], Model]] = {
     "none": lambda model: model,
     "displaced": displaced,
     "biased": biased,

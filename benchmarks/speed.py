@@ -21,7 +21,7 @@ from types import SimpleNamespace
 import torch
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
 
-from benchmarks.quality import shot_named
+from benchmarks.shots import shot_named
 from videocontrolnet import Settings, load_model, render
 from videocontrolnet.scenes import save_shot
 

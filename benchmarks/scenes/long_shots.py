@@ -128,7 +128,7 @@ def _hall() -> None:
     plaster, wood = material((0.6, 0.58, 0.5), 0.5), material(WOOD, 0.5)
     mesh("plane", (0, -1, 0), (7, 6.5, 1), material((0.3, 0.22, 0.15), 0.5))
     mesh("plane", (0, -1, 5), (7, 6.5, 1), plaster)
-    for x in (-7, 7):
+    for x in (-7.0, 7.0):
         mesh("cube", (x, -1, 2.5), (0.05, 6.5, 2.5), plaster)
     for y in (-7.5, 5.5):
         mesh("cube", (0, y, 2.5), (7, 0.05, 2.5), plaster)

@@ -78,7 +78,7 @@ def interior() -> None:
     mesh("plane", (0, 4, 2.8), (3.5, 8, 1), plaster)
     for x in (-3.5, 3.5):
         mesh("cube", (x, 4, 1.4), (0.05, 8, 1.4), plaster)
-    for y in (-4, 10):
+    for y in (-4.0, 10.0):
         mesh("cube", (0, y, 1.4), (3.5, 0.05, 1.4), plaster)
     for x in (-2.05, 2.05):
         mesh("cube", (x, 3, 1.4), (1.45, 0.1, 1.4), plaster)

@@ -46,22 +46,24 @@ def harmonise(images: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     times, codec = range(len(job.shot)), job.model.codec
-    labels, controls = label_pixels(job.shot, job.size).to(job.model.device), job.controls(times)
+    labels, controls = label_pixels(job.shot, job.painter.size).to(job.model.device), job.controls(times)
 
     def over_clip(work: Callable[[list[int]], Tensor]) -> Tensor:
         return torch.cat(list(job.batched(lambda part: work(list(part)), times)))
 
     def predict(noisy: Tensor, step: Step) -> Tensor:
         def batch(part: list[int]) -> Tensor:
-            return job.denoiser.bind({kind: images[part] for kind, images in controls.items()})(noisy[part], step)
+            return job.painter.denoiser.bind({kind: images[part] for kind, images in controls.items()})(
+                noisy[part], step
+            )
 
         return over_clip(batch)
 
     def steer(clean: Tensor, index: int) -> Tensor:
-        if index == len(job.steps) - 1:
+        if index == len(job.painter.steps) - 1:
             return clean
         agreed = harmonise(over_clip(lambda part: codec.decode(clean[part])), labels)
         return torch.lerp(clean, over_clip(lambda part: codec.encode(agreed[part])), WEIGHT)
 
-    latents = denoise(predict, job.start(times, job.noise()), job.steps, job.settings.seed, steer)
-    yield from deliver(job, lambda part: job.finish(latents[list(part)], part), wanted)
+    latents = denoise(predict, job.painter.start(job.request(times)), job.painter.steps, job.settings.seed, steer)
+    yield from deliver(job, lambda part: job.enlarged(job.painter.decode(latents[list(part)]), part), wanted)

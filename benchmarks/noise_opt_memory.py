@@ -89,7 +89,7 @@ def weightless_job(settings: Settings, dtype: torch.dtype) -> tuple[Job, list[Te
     model = StableDiffusion(ModelSettings(), Habits(), networks, text, Schedule(STABLE_DIFFUSION), codecs, None)
     job = Job(generate_shot("orbit", 1, settings.size), model, settings, Store(Path()))
     prompts = Embedding(torch.empty(2, 77, 768, dtype=dtype, device=META), None)
-    job.denoiser = GuidedDenoiser(networks, prompts, 7.5, "epsilon")
+    job.painter.denoiser = GuidedDenoiser(networks, prompts, 7.5, "epsilon")
     return job, weights
 
 
@@ -100,9 +100,9 @@ def count(settings: Settings, dtype: torch.dtype) -> dict[str, float]:
         for weight in weights:
             memory.add(weight)
         loaded = memory.live
-        chain = stages(job, job.controls([0]), job.steps)
-        trail = forward(chain, job.noise())
-        image, xy = trail[-1][0].detach().requires_grad_(), pixel_grid(*job.size[::-1], META)
+        chain = stages(job, job.controls([0]), job.painter.steps)
+        trail = forward(chain, job.painter.noise())
+        image, xy = trail[-1][0].detach().requires_grad_(), pixel_grid(*job.painter.size[::-1], META)
         discrepancy(torch.empty_like(image), image, xy, xy[0] > 0).backward()
         backward(chain, trail, image.grad[None])
     return {"weights_gb": loaded / 1e9, "peak_gb": memory.peak / 1e9}

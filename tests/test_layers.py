@@ -11,6 +11,7 @@ LAYERS = [
     "datasets",
     "workflows",
     "methods",
+    "surfaces painters",
     "readers",
     "scenes",
     "metrics",

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from videocontrolnet.geometry import controls
-from videocontrolnet.geometry.edges import clearance, dilate
-from videocontrolnet.geometry.filling import enlarge, mend, spread
-from videocontrolnet.geometry.warping import pixel_grid, resize, sample
+from videocontrolnet.geometry.edges import dilate, distance_to
+from videocontrolnet.geometry.filling import enlarge, fill, surface_guide
+from videocontrolnet.geometry.jacobians import excess, inverse, singular_values
+from videocontrolnet.geometry.warping import pixel_grid, resize, sample, warp_filtered
 
 
 def box_before_sky(height=48, width=64):
@@ -55,14 +56,40 @@ def test_enlarging_keeps_silhouettes_crisp():
     depth = box_before_sky()
     truth = depth.isfinite().float().expand(3, -1, -1)
     small = resize(truth, (16, 12), "bilinear")
-    assert (enlarge(small, depth) - truth).abs().mean() < 0.7 * (resize(small, (64, 48)) - truth).abs().mean()
+    assert (enlarge(small[None], depth[None, None])[0] - truth).abs().mean() < 0.7 * (
+        resize(small, (64, 48)) - truth
+    ).abs().mean()
 
 
-def test_a_hole_is_mended_from_its_own_surface():
-    depth = box_before_sky()
-    truth, holes = depth.isfinite().float()[None], torch.zeros(48, 64, dtype=torch.bool)
-    holes[:, 18:21] = True
-    assert torch.allclose(mend(truth.masked_fill(holes, 7), holes, 1 / depth, 0 * truth[0]), truth, atol=1e-3)
+@pytest.mark.parametrize("scale", [1, 30])
+def test_a_hole_of_any_size_is_filled_from_its_own_surface(scale):
+    depth = resize(box_before_sky(), (64 * scale, 48 * scale), "nearest")[None, None]
+    truth, known = depth.isfinite().float(), torch.ones_like(depth)
+    known[..., 15 * scale : 28 * scale] = 0
+    assert torch.allclose(fill(truth.where(known > 0, 7), known, surface_guide(1 / depth)), truth, atol=1e-3)
+
+
+@given(st.integers(0, 999))
+def test_the_two_by_two_algebra_is_that_of_linalg(seed):
+    matrix = 2 * torch.randn(2, 2, generator=torch.Generator().manual_seed(seed))
+    field, values = matrix.T.reshape(1, 4, 1, 1), torch.linalg.svdvals(matrix)
+    assert [float(x) for x in singular_values(field)] == pytest.approx(
+        [float(values[1] * matrix.det().sign()), float(values[0])], abs=1e-4
+    )
+    assert matrix.det().abs() < 0.1 or torch.allclose(inverse(field).view(2, 2).T, matrix.inverse(), rtol=1e-3)
+    spans, axes = torch.linalg.eigh(matrix @ matrix.T - torch.eye(2))
+    footprint = excess(field).view(2, 2).T
+    assert torch.allclose(footprint @ footprint.T, axes @ spans.clamp_min(0).diag() @ axes.T, atol=1e-3)
+
+
+def test_shrinking_in_one_direction_filters_only_that_one():
+    grid = pixel_grid(32, 256)
+    stripes = torch.stack([(1.3 * grid[0]).sin(), (1.3 * grid[1]).sin()])[None]
+    stretch = torch.tensor([7.0, 0, 0, 1]).view(1, 4, 1, 1)
+    across, down = warp_filtered(
+        stripes, stretch[:, [0, 3]] * pixel_grid(32, 32) + torch.tensor([8, 0])[:, None, None], stretch
+    )[0]
+    assert across.abs().max() < 0.15 and torch.allclose(down, stripes[0, 1, :, :32], atol=1e-3)
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(0, 9), st.integers(0, 99))
@@ -72,9 +99,9 @@ def test_dilation_clearance_and_spreading_match_their_definitions(height, width,
     grid = pixel_grid(height, width)
     distance = (grid[..., None] - grid[:, mask][:, None, None]).abs().amax(0).amin(-1)
     assert torch.equal(dilate(mask, radius), distance <= radius)
-    assert torch.equal(clearance(mask, 5), distance.clamp_max(5))
+    assert torch.equal(distance_to(mask, 5), distance.clamp_max(5))
     weight = mask[None, None].float()
-    assert torch.allclose(spread(0.3 * weight, weight), torch.tensor(0.3), atol=1e-4)
+    assert torch.allclose(fill(0.3 * weight, weight, 0 * weight), torch.tensor(0.3), atol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])

@@ -60,7 +60,11 @@ def framewise_job(model, tmp_path, **settings):
 def test_framewise_is_the_controlnet_pipeline(family, models, pipes, tmp_path):
     job = framewise_job(models[family], tmp_path, prompt=PROMPT, steps=10)
     frames = torch.stack([image for _, image in framewise.frames(job, [0, 1])])
-    same = {"image": job.controls([0, 1])["depth"], "latents": job.noise().repeat(2, 1, 1, 1), "prompt": [PROMPT] * 2}
+    same = {
+        "image": job.controls([0, 1])["depth"],
+        "latents": job.painter.noise().repeat(2, 1, 1, 1),
+        "prompt": [PROMPT] * 2,
+    }
     assert_same(frames, theirs(pipes[family], **same, num_inference_steps=10))
     assert_differs(frames, theirs(pipes[family], **same, num_inference_steps=10, controlnet_conditioning_scale=0.0))
 
@@ -68,7 +72,7 @@ def test_framewise_is_the_controlnet_pipeline(family, models, pipes, tmp_path):
 def test_the_bundled_model_is_an_ordinary_pipeline(mini, tmp_path):
     job = framewise_job(mini, tmp_path, prompt="brick, grass", steps=4, guidance=3)
     pipe = pipeline(PRESETS["mini"].source, diffusers.StableDiffusionControlNetPipeline)
-    same = {"image": job.controls([0])["depth"], "latents": job.noise(), "prompt": "brick, grass"}
+    same = {"image": job.controls([0])["depth"], "latents": job.painter.noise(), "prompt": "brick, grass"}
     assert_same(framewise.sample_frames(job, [0]), theirs(pipe, **same, num_inference_steps=4, guidance_scale=3))
 
 
@@ -175,7 +179,7 @@ def test_strength_is_the_image_to_image_pipeline(models, folders, tmp_path):
     pipe = pipeline(folders["sd15"], diffusers.StableDiffusionControlNetImg2ImgPipeline)
     with torch.no_grad():
         clean = pipe.vae.encode(job.shot.colour(0)[None] * 2 - 1).latent_dist.mode() * pipe.vae.config.scaling_factor
-    start = pipe.scheduler.add_noise(clean, job.noise(), torch.tensor([251]))
+    start = pipe.scheduler.add_noise(clean, job.painter.noise(), torch.tensor([251]))
     given = {"image": clean, "control_image": job.controls([0])["depth"], "latents": start, "strength": 0.5}
     expected = theirs(pipe, **given, num_inference_steps=4, controlnet_conditioning_scale=1.0)
     assert_same(framewise.sample_frames(job, [0]), expected)

@@ -8,11 +8,8 @@ from PIL import Image
 
 from videocontrolnet import InputError, OutputError, Settings, SettingsError, generate_shot, preview, render
 from videocontrolnet.apps.cli import main
-from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint.plan import Effort, Plan, Planned
 from videocontrolnet.output.provenance import untouched
 from videocontrolnet.scenes import save_shot
-from videocontrolnet.workflows.preview.timing import samples_needed
 
 QUICK = Settings(prompt="brick", steps=2, size=(64, 48))
 
@@ -89,16 +86,6 @@ def test_saved_pictures_are_marked_and_a_retouched_one_is_kept(looks, tmp_path):
 )
 def test_estimate_reads_well(looks, seconds, text):
     assert replace(looks, seconds=seconds).estimate == f"Rendering 4 frames will take about {text}."
-
-
-@pytest.mark.parametrize(
-    ("strength", "times", "samples"), [(1, range(4), 2.6), (1, range(3), 1.6), (1, range(1), 1), (0.5, range(4), 3)]
-)
-def test_estimate_counts_the_steps_that_each_needed_key_takes(shot, mini, strength, times, samples):
-    efforts = (Effort.FULL, Effort.TOUCH_UP, Effort.NONE, Effort.FULL)
-    plan = Plan(tuple(Planned(t, effort, (t - 1,) if t else ()) for t, effort in enumerate(efforts)), None)
-    job = Job(shot, mini, Settings(steps=10, strength=strength), None)
-    assert samples_needed(job, plan, times) == pytest.approx(samples)
 
 
 @pytest.mark.parametrize(

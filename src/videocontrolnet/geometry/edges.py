@@ -1,14 +1,18 @@
 """Where one surface ends and another begins."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.geometry.warping import constant, pixel_grid, sample
+from videocontrolnet.geometry.warping import blur, pixel_grid, resize, warp
 
 JUMP = 0.05  # of inverse depth, between one surface and another
 RINGS = 6
-TAPS = (-1.6, -0.7, 0.0, 0.7, 1.6)  # pixels along a silhouette
+TAPS = (-1.4, -0.5, 0.5, 1.4)  # pixels along a silhouette
+CREASE = 1.5  # the change of slope at a contact line, in inverse depths over the picture's width
+CREASE_WIDTH = 256  # pixels; in a wider picture, the rounding of depth would pass for creases
 
 
 def dilate(field: Tensor, radius: int) -> Tensor:
@@ -26,28 +30,58 @@ def dilate(field: Tensor, radius: int) -> Tensor:
     return field
 
 
-def bend(field: Tensor) -> Tensor:
-    """[C,H,W] the size of a field's Laplacian: large on both sides of a jump, and zero on any even slope."""
-    wide = F.pad(field, (1, 1, 1, 1), mode="replicate")
-    total = wide[:, 1:-1, 2:] + wide[:, 1:-1, :-2]
-    return total.add_(wide[:, 2:, 1:-1]).add_(wide[:, :-2, 1:-1]).sub_(field, alpha=4).abs_()
+def erode(field: Tensor, radius: int) -> Tensor:
+    """The least value of a mask or field [...,H,W] within a square of this radius."""
+    return ~dilate(~field, radius) if field.dtype == torch.bool else -dilate(-field, radius)
+
+
+def laplacian(field: Tensor) -> Tensor:
+    """Of a field [...,H,W]: large on both sides of a jump, and zero on any even slope. Edges repeat."""
+    wide = F.pad(field.reshape(-1, *field.shape[-2:]), (1, 1, 1, 1), mode="replicate")
+    wide = wide.view(*field.shape[:-2], *wide.shape[-2:])
+    total = wide[..., 1:-1, 2:] + wide[..., 1:-1, :-2]
+    return total.add_(wide[..., 2:, 1:-1]).add_(wide[..., :-2, 1:-1]).sub_(field, alpha=4)
 
 
 def silhouettes(depth: Tensor) -> Tensor:
-    """[H,W] the pixels on both sides of a jump in depth. Inverse depth is linear on a plane, however steep."""
+    """[...,H,W] the pixels on both sides of a jump in depth. Inverse depth is linear on a plane, however steep."""
     near = 1 / depth
-    return bend(near[None])[0] > JUMP * dilate(near, 1)
+    return laplacian(near).abs_() > JUMP * dilate(near, 1)
 
 
-def clearance(rim: Tensor, reach: float) -> Tensor:
-    """[H,W] pixels to the nearest pixel of `rim`, up to `reach`: exact for the first few, and coarse beyond."""
-    distance = _rings(rim, min(RINGS, round(reach)))
-    if round(reach) <= RINGS:
+def creases(near: Tensor) -> Tensor:
+    """[B,1,H,W] where two surfaces meet in a hollow, as an object meets the ground, from inverse depth."""
+    stride = max(1, round(near.shape[-1] / CREASE_WIDTH))
+    thin = near[..., ::stride, ::stride]
+    found = (laplacian(thin) * thin.shape[-1] > CREASE * thin) & (thin > 0)
+    found[..., [0, -1], :] = found[..., [0, -1]] = False
+    return resize(found.byte(), (near.shape[-1], near.shape[-2]), "nearest") > 0
+
+
+def differences(mask: Tensor) -> Tensor:
+    """[...,H,W] the pixels whose label is unlike a neighbour's."""
+    return (dilate(mask, 1) != mask) | (erode(mask, 1) != mask)
+
+
+def slopes(field: Tensor) -> Tensor:
+    """[B,2C,H,W] of a field [B,C,H,W], along rows and then columns, from the gentler side so as not to span a jump."""
+    found = []
+    for axis, sides in ((-1, (1, 1)), (-2, (0, 0, 1, 1))):
+        steps = F.pad(field.diff(dim=axis), sides, value=1e9 * (field.shape[axis] > 1))
+        before, after = steps.narrow(axis, 0, field.shape[axis]), steps.narrow(axis, 1, field.shape[axis])
+        found.append(before.where(before.abs().sum(1, keepdim=True) < after.abs().sum(1, keepdim=True), after))
+    return torch.cat(found, 1)
+
+
+def distance_to(edges: Tensor, reach: float) -> Tensor:
+    """[B,1,H,W] pixels to the nearest of a mask's, up to about `reach`: exact for the first few, and coarse beyond."""
+    distance = _rings(edges, min(RINGS, math.ceil(reach)))
+    if reach <= RINGS:
         return distance
-    stride = round(reach / RINGS)
-    coarse = _rings(F.max_pool2d(rim[None].float(), stride, ceil_mode=True)[0] > 0, RINGS) * stride
-    coarse = F.interpolate(coarse[None, None], scale_factor=stride, mode="bilinear")[0, 0]
-    return distance.where(distance < RINGS, coarse[: rim.shape[0], : rim.shape[1]].clamp_min(RINGS))
+    stride = math.ceil(reach / RINGS)
+    coarse = _rings(F.max_pool2d(edges.float(), stride, ceil_mode=True) > 0, RINGS) * stride
+    coarse = F.interpolate(coarse, scale_factor=stride, mode="bilinear")[..., : edges.shape[-2], : edges.shape[-1]]
+    return distance.where(distance < RINGS, coarse.clamp_min(RINGS))
 
 
 def _rings(reached: Tensor, count: int) -> Tensor:
@@ -59,15 +93,10 @@ def _rings(reached: Tensor, count: int) -> Tensor:
 
 
 def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
-    """The image [C,H,W] averaged along its silhouettes, which gives the steps of a hard mask their soft coverage."""
-    y, x = rim.nonzero().T
-    offsets = pixel_grid(5, 5, rim.device).flatten(1) - 2
-    xy = torch.stack([x, y]).float()
-    around = sample(near[None], xy[:, None] + offsets[..., None], "nearest")[0]
-    in_front = (around > (around.amax(0) + around.amin(0)) / 2).float()
-    across = (offsets * torch.exp(-offsets.square().sum(0) / 4)) @ in_front
-    along = across.flip(0) * constant((-1, 1), rim.device)[:, None] / across.norm(dim=0).clamp_min(1)
-    taps = sample(image, xy[:, None] + along[:, None] * constant(TAPS, rim.device)[:, None])
-    smoothed = image.clone()
-    smoothed[:, y, x] = taps.mean(1)
-    return smoothed
+    """Images [B,C,H,W] averaged along their silhouettes, which gives the steps of a hard mask their soft coverage."""
+    in_front = (2 * near > dilate(near, 2) + erode(near, 2)).float()
+    wide = F.pad(blur(in_front, 1), (1, 1, 1, 1), mode="replicate")
+    along = torch.cat([wide[..., :-2, 1:-1] - wide[..., 2:, 1:-1], wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2]], 1)
+    along /= torch.hypot(along[:, :1], along[:, 1:]).clamp_min_(0.2)
+    grid = pixel_grid(near.shape[-2], near.shape[-1], near.device)
+    return torch.div(sum(warp(image, grid.add(along, alpha=tap)) for tap in TAPS), len(TAPS)).where(rim, image)

@@ -1,71 +1,75 @@
 """Continuing a picture into pixels that have none."""
 
-import math
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import antialias, dilate, silhouettes
-from videocontrolnet.geometry.warping import constant, resize, sample
+from videocontrolnet.geometry.edges import JUMP, antialias, dilate, silhouettes, slopes
+from videocontrolnet.geometry.warping import resize
 
-RADII = (1, 2, 3, 5, 8, 13, 34)  # pixels, at which a hole looks for its own surface
-SAME_PLANE = 0.05  # of inverse depth
-OWN = 3e-3  # so that a surface too thin to have an inside keeps its colour
-POINTS_AT_ONCE = 100_000
-
-
-def spread(values: Tensor, weight: Tensor) -> Tensor:
-    """Values [B,C,H,W] kept where weight [B,1,H,W] is 1 and continued smoothly where it is 0 (push-pull)."""
-    if max(values.shape[-2:]) == 1:
-        return values * (weight > 0)
-    half = ((values.shape[-2] + 1) // 2, (values.shape[-1] + 1) // 2)
-    mass = F.adaptive_avg_pool2d(weight, half)
-    mean = F.adaptive_avg_pool2d(values * weight, half) / mass.clamp_min(1e-8)
-    coarse = F.interpolate(spread(mean, (3 * mass).clamp_max(1)), values.shape[-2:], mode="bilinear")
-    return coarse.lerp(values, weight)
+FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth
+FLAT = 0.1  # and by as much from each row to the next, within this share
+FADING = 0.6  # what is left of a known pixel's weight each time that its distance doubles
+OWN = 0.02  # the weight of a pixel that mixes two surfaces, so that one too thin to have an inside keeps its colour
 
 
-def mend(image: Tensor, holes: Tensor, near: Tensor, own: Tensor) -> Tensor:
-    """The image [C,H,W] with narrow holes filled from the nearest pixels at their own inverse depth `near` [H,W].
+def surface_guide(near: Tensor, label: Tensor | None = None) -> Tensor:
+    """[B,G,H,W] values that differ by more than 1 between two surfaces, from inverse depth and any label [B,1,H,W].
 
-    `own` [H,W] is the weight of a hole's present value, beside 1 for a pixel of its surface that touches it.
+    A floor and what stands on it meet at one depth, so the guide also says which of the two a pixel is.
     """
-    points = holes.nonzero().flip(1).T
-    if not points.shape[1]:
-        return image
-    angles = torch.arange(8, device=image.device) * (math.pi / 4)
-    radii = constant(RADII, image.device)
-    offsets = (torch.stack([angles.cos(), angles.sin()])[..., None] * radii).flatten(1).round()
-    falloff = radii.repeat(8)[:, None] ** -3
-    mended, known = image.clone(), near.masked_fill(holes, -1)[None]
-    for xy in points.split(POINTS_AT_ONCE, 1):
-        at = xy[:, None] + offsets[..., None]
-        other, mine = sample(known, at, "nearest")[0], near[xy[1], xy[0]]
-        rise = offsets.T @ _gradient(near, xy)  # along the hole's own plane, which tells a floor from a wall on it
-        gap = (other - mine - rise) / (SAME_PLANE * torch.maximum(other, mine) + 0.3 * rise.abs() + 1e-12)
-        weight = falloff * (other >= 0) * (torch.exp(-gap.square()) + 1e-6)
-        present = own[xy[1], xy[0]] + 1e-20
-        total = (sample(image, at, "nearest") * weight).sum(1) + present * image[:, xy[1], xy[0]]
-        mended[:, xy[1], xy[0]] = total / (weight.sum(0) + present)
-    return mended
+    rise = slopes(near)[:, 1:]
+    floor = (rise * near.shape[-2] > FLOOR * near) & (slopes(rise)[:, 1:].abs_() < FLAT * rise)
+    parts = [near.clamp_min(1e-20).log_() / JUMP, 8.0 * floor]
+    return torch.cat(parts if label is None else [*parts, 10.0 * label], 1)
 
 
-def _gradient(near: Tensor, xy: Tensor) -> Tensor:
-    """[2,N] the gentler one-sided differences at some pixels, or 0 where the two sides disagree."""
-    steps = constant(((0, -1, 0, 1, 0), (0, 0, -1, 0, 1)), near.device)
-    around = sample(near[None], xy[:, None] + steps[..., None], "nearest")[0]
-    before, after = around[0] - around[1:3], around[3:] - around[0]
-    return before.where(before.abs() < after.abs(), after) * (before * after >= 0)
+def fill(image: Tensor, known: Tensor, guide: Tensor) -> Tensor:
+    """Images [B,C,H,W] kept where `known` [B,1,H,W] is 1, and elsewhere continued from pixels with a like guide."""
+    return spread(image, known, guide)[0]
 
 
-def redraw(image: Tensor, near: Tensor, mixed: Tensor, rim: Tensor) -> Tensor:
-    """The image with pixels that are `mixed` from two surfaces given their own, and the `rim` among them softened."""
-    return antialias(mend(image, mixed, near, constant((OWN,), near.device).expand_as(near)), near, rim & mixed)
+def spread(image: Tensor, known: Tensor, guide: Tensor) -> tuple[Tensor, Tensor]:
+    """`fill`, and each pixel's support, which falls from 1 with its distance from known pixels of its own surface.
+
+    This is push-pull (Gortler et al. 1996) with bilateral weights, so it fills a hole of any size.
+    """
+    height, width = image.shape[-2:]
+    if max(height, width) == 1:
+        return image, known
+    cells = F.pad(torch.cat([known, guide, image], 1), (0, width % 2, 0, height % 2), mode="replicate")
+    cells = F.pixel_unshuffle(cells, 2).unflatten(1, (-1, 4))
+    weights, guides, values = cells.split([1, guide.shape[1], image.shape[1]], 1)
+    neediest = guides.gather(2, weights.min(2, keepdim=True).indices.expand(-1, guide.shape[1], -1, -1, -1))
+    weights = weights * _alike(guides, neediest) + 1e-20
+    mass, neediest = weights.sum(2), neediest[:, :, 0]
+    looser = torch.cat([neediest[:, :1] / 1.5, neediest[:, 1:]], 1)  # depth changes more between larger cells
+    coarse, mass = spread((values * weights).sum(2) / mass, mass.clamp_max(1), looser)
+
+    wide = F.interpolate(F.pad(torch.cat([mass, neediest, coarse], 1), (1, 1, 1, 1), mode="replicate"), scale_factor=2)
+    total, mass = torch.zeros_like(image), torch.zeros_like(known)
+    for top, left in product((1, 3), repeat=2):
+        weight, other, value = wide[..., top : top + height, left : left + width].split(
+            [1, guide.shape[1], image.shape[1]], 1
+        )
+        weight = _alike(guide, other).mul_(weight).add_(1e-20)
+        total.addcmul_(value, weight)
+        mass += weight
+    weight = (FADING / 2 * mass).clamp_max_(FADING).mul_(1 - known).add_(known)
+    return total.div_(mass).lerp_(image, known / weight), weight
 
 
-def enlarge(image: Tensor, depth: Tensor) -> Tensor:
-    """A small picture [3,h,w] at the size of `depth` [H,W], with its silhouettes as crisp as those of the depth."""
-    height, width = depth.shape
-    rim, blur = silhouettes(depth), round(0.6 * width / image.shape[-1])
-    return redraw(resize(image, (width, height)), 1 / depth, dilate(rim, blur - 1), rim)
+def _alike(guide: Tensor, other: Tensor) -> Tensor:
+    return (guide - other).square_().sum(1, keepdim=True).clamp_max_(1e4).add_(1).square_().reciprocal_()
+
+
+def enlarge(images: Tensor, depth: Tensor) -> Tensor:
+    """Small pictures [B,3,h,w] at the size of `depth` [B,1,H,W], with silhouettes as crisp as those of the depth."""
+    height, width = depth.shape[-2:]
+    near, rim = 1 / depth, silhouettes(depth)
+    mixed = dilate(rim, round(0.6 * width / images.shape[-1]) - 1)
+    return antialias(
+        fill(resize(images, (width, height)), torch.where(mixed, OWN, 1.0), surface_guide(near)), near, rim
+    )

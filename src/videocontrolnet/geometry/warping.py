@@ -7,6 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from videocontrolnet.geometry.jacobians import excess
+
+# Eight rooks on a square of side 1: however thin a footprint is, they sample its length evenly.
+FOOTPRINT = 0.7  # of the whole: each tap is bilinear, which averages too
+TAPS = [(u / 16, v / 16) for u, v in ((1, -3), (-1, 3), (5, 1), (-3, -5), (-5, 5), (-7, -1), (3, 7), (7, -7))]
+
 
 @lru_cache(64)
 def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
@@ -30,34 +36,45 @@ def inside(xy: Tensor, height: int, width: int) -> Tensor:
     return (xy[0] >= -0.5) & (xy[0] < width - 0.5) & (xy[1] >= -0.5) & (xy[1] < height - 0.5)
 
 
+def warp(field: Tensor, xy: Tensor, mode: str = "bilinear") -> Tensor:
+    """Fields [B,C,H,W] at positions [B,2,h,w]. `mode` is nearest, bilinear or bicubic; edges repeat."""
+    scale = constant((2 / field.shape[-1], 2 / field.shape[-2]), xy.device)[:, None, None]
+    grid = torch.addcmul(scale / 2 - 1, xy, scale).movedim(1, -1)
+    batch = max(len(field), len(grid))
+    return F.grid_sample(field.expand(batch, -1, -1, -1), grid.expand(batch, -1, -1, -1), mode, "border", False)
+
+
 def sample(field: Tensor, xy: Tensor, mode: str = "bilinear") -> Tensor:
-    """A field [C,H,W] at positions [2,...], as [C,...]. `mode` is nearest, bilinear or bicubic; edges repeat."""
-    height, width = field.shape[-2:]
-    scale = constant((2 / width, 2 / height), xy.device)[:, None]
-    grid = torch.addcmul(scale / 2 - 1, xy.reshape(2, -1), scale)
-    # torch's CPU kernel spreads only a batch over its threads, so a large job is halved: by channel if it can be,
-    # which needs no copy afterwards, and else by point.
-    large = field.is_cpu and grid.shape[1] > 2**16
-    if large and len(field) % 2 == 0:
-        batch, grid = field.unflatten(0, (2, -1)), grid.T.expand(2, 1, -1, -1)
-        found = F.grid_sample(batch, grid, mode, "border", align_corners=False)
-    else:
-        parts = 2 if large and grid.shape[1] % 2 == 0 else 1
-        grid = grid.view(2, parts, 1, grid.shape[1] // parts).movedim(0, -1)
-        found = F.grid_sample(field.expand(parts, -1, -1, -1), grid, mode, "border", align_corners=False).transpose(
-            0, 1
-        )
-    return found.reshape(len(field), *xy.shape[1:])
+    """`warp` of one field [C,H,W] at positions [2,...], as [C,...]."""
+    parts = 2 if field.is_cpu and xy[0].numel() % 2 == 0 else 1  # torch spreads only a batch over a CPU's threads
+    found = warp(field[None], xy.reshape(2, parts, 1, -1).transpose(0, 1), mode)
+    return found.transpose(0, 1).reshape(len(field), *xy.shape[1:])
 
 
-def flat_indices(mask: Tensor) -> Tensor:
-    """Of the pixels where a mask [H,W] is true."""
-    return mask.flatten().nonzero()[:, 0]
+def corners(field: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The four pixels of fields [B,C,H,W] around positions [B,2,h,w].
+
+    Gives their values [B,C,4,h,w], their positions [B,2,4,h,w] and their bilinear weights [B,1,4,h,w].
+    """
+    xy = xy[:, :, None]
+    around = xy.floor() + constant(((0, 1, 0, 1), (0, 0, 1, 1)), xy.device)[..., None, None]
+    share = 1 - (around - xy).abs_()
+    values = warp(field, around.flatten(2, 3), "nearest").unflatten(2, (4, -1))
+    return values, around, share[:, :1] * share[:, 1:]
 
 
-def pick(field: Tensor, index: Tensor) -> Tensor:
-    """A field [...,H,W] at the pixels with these flat indices."""
-    return field.flatten(-2).index_select(-1, index.flatten()).view(*field.shape[:-2], *index.shape)
+def warp_filtered(image: Tensor, xy: Tensor, jacobian: Tensor) -> Tensor:
+    """`warp` without aliasing, where the Jacobian [B,4,h,w] of the positions says that the images shrink."""
+    footprint = excess(jacobian) * FOOTPRINT
+    sharpness = (1 + 0.25 * footprint.square().sum(1, keepdim=True)).reciprocal_()
+    return smear(image, xy, footprint).addcmul_(warp(image, xy, "bicubic") - warp(image, xy), sharpness)
+
+
+def smear(image: Tensor, xy: Tensor, footprint: Tensor) -> Tensor:
+    """Images [B,C,H,W] averaged around positions [B,2,h,w], over the parallelograms that matrices [B,4,h,w] span."""
+    across, down = footprint[:, :2], footprint[:, 2:]
+    total = sum(warp(image, xy.add(across, alpha=u).add_(down, alpha=v)) for u, v in TAPS)
+    return torch.div(total, len(TAPS))
 
 
 def blur(field: Tensor, radius: int) -> Tensor:

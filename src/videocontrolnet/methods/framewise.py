@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from videocontrolnet.diffusion.sampler import denoise
 from videocontrolnet.methods.job import Job
 from videocontrolnet.progress import Progress
 
@@ -14,10 +13,7 @@ from videocontrolnet.progress import Progress
 @torch.no_grad()
 def sample_frames(job: Job, times: Sequence[int]) -> Tensor:
     """[B,3,H,W] those frames at the shot's size."""
-    independent = job.settings.noise == "independent"
-    noise = torch.cat([job.noise(job.shot.numbers[t]) for t in times]) if independent else job.noise()
-    predict = job.denoiser.bind(job.controls(times))
-    return job.finish(denoise(predict, job.start(times, noise), job.steps, job.settings.seed), times)
+    return job.enlarged(job.painter.paint(job.request(times, job.settings.noise == "independent")), times)
 
 
 def deliver(job: Job, sample: Callable[[Sequence[int]], Tensor], wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:

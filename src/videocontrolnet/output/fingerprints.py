@@ -84,7 +84,8 @@ def _witnesses(shot: Shot) -> Iterator[Tensor]:
             yield shot.depth(0)
         return
     for t in range(len(shot)):
-        yield from (getattr(shot, name)(t) for name in sorted(shot.passes))
+        yield from (getattr(shot, name)(t) for name in sorted(shot.passes - {"surface"}))
+        yield from shot.surface(t) if "surface" in shot.passes else ()
         if t + 1 < len(shot):
             yield from shot.forward(t)
 

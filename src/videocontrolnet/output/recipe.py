@@ -10,7 +10,7 @@ from typing import Any, get_args
 from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, ShotSettings, flag
 
-FORMAT = 1  # of run.json. Fields may be added without raising it; a change of meaning raises it.
+FORMAT = 2  # of run.json and the work beside it. Fields may be added; a change of meaning raises it.
 PROGRAM = "videocontrolnet"
 PATH_FIELDS = ("model", "controlnet", "tiny_vae", "lora", "depth_model", "keep_mask", "picture")
 VIDEO_SUFFIXES = {"h264": ".mp4", "prores": ".mov"}  # of an output that is named for its --format

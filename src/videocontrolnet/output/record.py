@@ -34,6 +34,7 @@ class Record:
     checked: dict[str, str] = field(default_factory=dict)  # files_digest by stats_digest, to spare reading them again
     output: dict[str, Any] = field(default_factory=dict)
     ranges: list[list[int]] = field(default_factory=list)  # of frame numbers that have been asked for
+    inherited: list[list[int]] = field(default_factory=list)  # of those that format 1 painted, by another method
     used: dict[str, Any] = field(default_factory=dict)  # what was chosen for settings left open
     versions: dict[str, str] = field(default_factory=dict)
     loss: list[float] | None = None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,10 @@ class Saving:
     @property
     def missing(self) -> list[int]:
         return self._claim.missing
+
+    @property
+    def inherited(self) -> list[list[int]]:
+        return self._claim.record.inherited
 
     @contextmanager
     def claimed(self, describe: Callable[[dict[str, str]], Record], overwrite: bool) -> Iterator[None]:
@@ -123,7 +128,24 @@ class Saving:
         record.settings["frames"] = None if whole_shot else f"{first}-{last}"
         resumed = working is not None and working.run == record.run
         missing = target.missing(record.run, target.reel.times)
+        if earlier := (working if resumed else published if published and published.run == record.run else None):
+            record.inherited = self._inherited(earlier, resumed)
         return _Claim(record, [t for t in missing if not (resumed and target.waiting(t))])
+
+    def _inherited(self, earlier: Record, resumed: bool) -> list[list[int]]:
+        """The ranges of frame numbers that are there, and were painted by the method of format 1."""
+        if earlier.settings.get("method") != "paint" or (earlier.format > 1 and not earlier.inherited):
+            return []
+        target, numbers = self._target, self._target.reel.numbers
+        times = range(len(numbers)) if isinstance(target, FrameFolder) else target.reel.times
+        absent = {t for t in target.missing(earlier.run, times) if not (resumed and target.waiting(t))}
+
+        def theirs(t: int) -> bool:
+            listed = earlier.format == 1 or any(first <= numbers[t] <= last for first, last in earlier.inherited)
+            return listed and t not in absent
+
+        spans = (list(span) for inherited, span in groupby(times, theirs) if inherited)
+        return [[numbers[span[0]], numbers[span[-1]]] for span in spans]
 
     def _settled(self, record: Record) -> bool:
         published = Record.read(self._target.record_file)

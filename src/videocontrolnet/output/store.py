@@ -29,7 +29,7 @@ class Store:
     def save(self, name: str, tensors: dict[str, Tensor]) -> None:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-        content = save({key: tensor.detach().contiguous().cpu() for key, tensor in tensors.items()})
+        content = save({key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})
         write_whole(self._path(name), content, durable=False)
 
     def delete(self, name: str) -> None:

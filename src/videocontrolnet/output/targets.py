@@ -2,14 +2,16 @@
 
 import logging
 import re
+import shutil
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import Tensor
@@ -81,6 +83,10 @@ class Target(ABC):
         return False
 
     @abstractmethod
+    def holding(self, t: int) -> AbstractContextManager[tuple[Path, int | None]]:
+        """A file that holds a frame of an unfinished run, and the frame's place in it if it is a video."""
+
+    @abstractmethod
     def others(self, run: str) -> list[Path]:
         """What other runs left in the output, whether or not it was changed since."""
 
@@ -130,6 +136,9 @@ class FrameFolder(Target):
     def missing(self, run: str, times: Iterable[int]) -> list[int]:
         return [t for t in times if stamped_run(self.file(t)) != run]
 
+    def holding(self, t: int) -> AbstractContextManager[tuple[Path, int | None]]:
+        return nullcontext((self.file(t), None))
+
     def others(self, run: str) -> list[Path]:
         return [file for file in self._frames() if stamped_run(file) not in (run, None)]
 
@@ -177,6 +186,19 @@ class VideoFile(Target):
 
     def waiting(self, t: int) -> bool:
         return self._segment(t).exists() or str(t) in self._spool
+
+    @contextmanager
+    def holding(self, t: int) -> Iterator[tuple[Path, int | None]]:
+        with TemporaryDirectory() as folder:
+            file, reel = Path(folder, "frames.mov"), self.reel
+            try:  # it waits until its segment is coded, which may happen at any moment
+                planes = self._spool.load(str(t))["planes"]
+            except FileNotFoundError:
+                shutil.copy(self._segment(t), file)
+                yield file, (t - reel.times[0]) % self._length
+            else:
+                video.code_segment(file, [planes], reel.size, reel.fps, self.format, self.alpha)
+                yield file, 0
 
     def others(self, run: str) -> list[Path]:
         return [] if self._maker() in (run, None) else [self.path]

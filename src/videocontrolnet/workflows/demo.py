@@ -52,8 +52,7 @@ def demonstrate(
 
 @torch.no_grad()
 def _side_by_side(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-    plain = replace(job, settings=replace(job.settings, method="framewise"))
-    plain.survey, labels = job.survey, _labels()
+    plain, labels = job.but(method="framewise"), _labels()
     both = zip(method_named("paint")(job, wanted), method_named("framewise")(plain, wanted), strict=True)
     for (t, steady), (_, flickering) in both:
         control = plain.controls([t], SIZE)["depth"][0]

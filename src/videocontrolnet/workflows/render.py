@@ -24,6 +24,7 @@ from videocontrolnet.progress import Report, ignore
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
+from videocontrolnet.workflows.continuing import bordering_frames
 from videocontrolnet.workflows.keeping import Keeper
 
 logger = logging.getLogger(__name__)
@@ -109,6 +110,7 @@ class Renderer:
                 if not settings.prompt and not settings.picture:
                     logger.warning("There is no --prompt, so the model is free to show anything.")
                 job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
+                job.transparent, job.finished = target.alpha, bordering_frames(target, saving.inherited)
                 saving.write(_frames(job, saving.missing, keeper), choices(job))
             else:
                 logger.info("Every frame of %s is made already.", out)
@@ -154,15 +156,16 @@ def passes_needed(shot: Shot, settings: Settings, model_settings: ModelSettings)
 
 
 def choices(job: Job) -> dict[str, Any]:
-    """What was chosen where the settings leave it open."""
-    return {
-        "steps": len(job.schedule),
-        "guidance": job.guidance,
-        "size": "x".join(map(str, job.size)),
+    """What was chosen where the settings leave it open. The method adds its own as it goes."""
+    job.used |= {
+        "steps": len(job.painter.schedule),
+        "guidance": job.painter.guidance,
+        "size": "x".join(map(str, job.painter.size)),
         "fps": str(Reel.of(job.shot, job.settings).fps),
         "device": choose_device(job.model.settings.device).type,
         "dtype": str(job.model.dtype).removeprefix("torch."),
     }
+    return job.used
 
 
 def _overridden(group: Group, overrides: dict[str, Any]) -> Group:

@@ -17,8 +17,8 @@ FRAMES = 5
 
 
 def draw(job, latents):
-    predict = job.denoiser.bind(job.controls(range(len(latents))))
-    return job.model.codec.decode(denoise(predict, latents, job.steps, job.settings.seed))
+    predict = job.painter.denoiser.bind(job.controls(range(len(latents))))
+    return job.model.codec.decode(denoise(predict, latents, job.painter.steps, job.settings.seed))
 
 
 def error(first, second, gap):
@@ -33,7 +33,7 @@ def clip_loss(images, references, window):
 
 def listing(job, epochs, window, exact):
     """Listing 3 with one graph for the whole clip: the frames, each epoch's loss, and Adam's first moment."""
-    latents = job.noise().repeat(FRAMES, 1, 1, 1).requires_grad_()
+    latents = job.painter.noise().repeat(FRAMES, 1, 1, 1).requires_grad_()
     optimiser, previous, curve = torch.optim.Adam([latents], 1e-3), None, []
     for _ in range(epochs):
         optimiser.zero_grad()
@@ -77,8 +77,8 @@ def test_a_graph_that_fits_is_kept_and_one_that_does_not_is_redone(tmp_path, mon
 def test_a_tiny_gradient_survives_float16(tmp_path, mini):
     def gradient(model):
         job = make_job(tmp_path, Sliding(1), model, steps=2)
-        stages = chain.stages(job, job.controls([0]), job.steps)
-        trail = chain.forward(stages, job.noise())
+        stages = chain.stages(job, job.controls([0]), job.painter.steps)
+        trail = chain.forward(stages, job.painter.noise())
         return chain.backward(stages, trail, 1e-9 * job.controls([0])["depth"])
 
     expected = gradient(mini)

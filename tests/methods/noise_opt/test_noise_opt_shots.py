@@ -30,7 +30,9 @@ def framewise(folder, shot, **settings):
 
 
 def sampled(job, t, latent, steps):
-    return job.finish(denoise(job.denoiser.bind(job.controls([t])), latent, steps, job.settings.seed), [t])[0]
+    return job.enlarged(
+        job.painter.decode(denoise(job.painter.denoiser.bind(job.controls([t])), latent, steps, job.settings.seed)), [t]
+    )[0]
 
 
 def test_a_still_shot_stops_at_once_unchanged(tmp_path):
@@ -132,16 +134,16 @@ def test_every_third_frame_with_residual_frames(tmp_path):
     assert [t for t in range(6) if f"state-10-{t}" in job.store] == [0, 3, 4, 5]
     first, second = (job.store.load(f"state-10-{t}")["latent"][None] for t in (0, 3))
     for t in range(4):
-        expected = sampled(job, t, slerp(first, second, t / 3), job.steps)
+        expected = sampled(job, t, slerp(first, second, t / 3), job.painter.steps)
         torch.testing.assert_close(images[t], expected, rtol=0, atol=1e-5)
-    assert (images[1] - sampled(job, 1, slerp(first, second, 2 / 3), job.steps)).abs().max() > 1e-4
+    assert (images[1] - sampled(job, 1, slerp(first, second, 2 / 3), job.painter.steps)).abs().max() > 1e-4
 
 
 def test_a_level_diffuses_the_plain_sample_with_its_own_noise(tmp_path):
     job = make_job(tmp_path, Sliding(2), level=2, epochs=0)
-    clean = denoise(job.denoiser.bind(job.controls([1])), job.noise(), job.steps, 0)
-    step = job.steps[2]
-    expected = sampled(job, 1, step.signal * clean + step.spread * job.noise(), job.steps[2:])
+    clean = denoise(job.painter.denoiser.bind(job.controls([1])), job.painter.noise(), job.painter.steps, 0)
+    step = job.painter.steps[2]
+    expected = sampled(job, 1, step.signal * clean + step.spread * job.painter.noise(), job.painter.steps[2:])
     torch.testing.assert_close(run(job)[1], expected)
 
 

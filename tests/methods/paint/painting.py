@@ -1,4 +1,4 @@
-"""Running paint in memory, and a stand-in for the model that paints the truth."""
+"""Running paint in memory, with stand-ins for the model whose pictures are known."""
 
 import tempfile
 from pathlib import Path
@@ -7,18 +7,28 @@ import torch
 
 from tests.toy_model import ToyModel
 from videocontrolnet import Settings
-from videocontrolnet.geometry.warping import pixel_grid
+from videocontrolnet.geometry.warping import blur, resize
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
 from videocontrolnet.output.store import Store
-from videocontrolnet.shot import Motion, Shot
-
-SIZE = (96, 54)
 
 
-def job_for(shot, folder, model=None, **settings):
+def job_for(shot, folder, model=None, picture_of=None, **settings):
+    """With `picture_of`, that function of the shot and t paints in the model's place, and keeps what is held."""
     settings = Settings(**{"size": shot.size} | settings)
-    return Job(shot, model or ToyModel(), settings, Store(Path(tempfile.mkdtemp(dir=folder))))
+    job = Job(shot, model or ToyModel(), settings, Store(Path(tempfile.mkdtemp(dir=folder))), transparent=True)
+    request, asked = job.request, []
+
+    def paint(request):
+        pictures = resize(torch.stack([picture_of(shot, t) for t in asked[-1]]), job.painter.size)
+        return (
+            pictures if request.canvas is None else pictures.lerp(request.canvas.picture, request.canvas.hold.floor())
+        )
+
+    if picture_of:
+        job.request = lambda times, **how: asked.append(times) or request(times, **how)
+        job.painter.paint = paint
+    return job
 
 
 def made(job, wanted=None):
@@ -28,30 +38,21 @@ def made(job, wanted=None):
     return torch.stack(frames)
 
 
-class Wall(Shot):
-    """A patterned wall that slides by `step` pixels a frame and grows by `zoom`, under a light that may change."""
+def own_colour(shot, t):
+    return shot.colour(t)
 
-    name, passes = "wall", frozenset({"depth", "colour"})
 
-    def __init__(self, frames, step=(0.0, 0.0), zoom=1.0, light=lambda t, xy: 1.0, size=(64, 40)):
-        self.numbers, self.size = tuple(range(1, frames + 1)), size
-        self.step, self.zoom, self.light = torch.tensor(step)[:, None, None], zoom, light
-        self.xy = pixel_grid(size[1], size[0]) - (torch.tensor(size)[:, None, None] - 1) / 2
+def colours(shot):
+    return torch.stack([shot.colour(t) for t in range(len(shot))])
 
-    def colour(self, t):
-        x, y = (self.xy - t * self.step) / self.zoom**t
-        pattern = torch.stack([(0.9 * x).sin(), (0.7 * y).sin(), (0.4 * (x + y)).sin()])
-        return (0.5 + 0.3 * pattern) * self.light(t, self.xy)
 
-    def depth(self, t):
-        return torch.full(self.size[::-1], 5 / self.zoom**t)
+def speckle(shot, t):
+    """Another pattern in every frame, so that painting anything twice shows."""
+    return 0.5 + 0.4 * blur(torch.randn(3, *shot.size[::-1], generator=torch.Generator().manual_seed(t)), 1)
 
-    def forward(self, t):
-        return self._motion(t, t + 1)
 
-    def backward(self, t):
-        return self._motion(t, t - 1)
-
-    def _motion(self, t, other):
-        target = (self.xy - t * self.step) * self.zoom ** (other - t) + other * self.step
-        return Motion(target - self.xy, (target.abs() <= torch.tensor(self.size)[:, None, None] / 2).all(0))
+def tints(shot, t):
+    """One flat colour for each object, and white for the sky."""
+    return torch.tensor([[1.0, 1, 1], [0, 0.6, 0], [0.9, 0, 0], [0, 0, 0.9]])[shot.object_index(t).long()].movedim(
+        -1, 0
+    )

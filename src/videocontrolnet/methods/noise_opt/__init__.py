@@ -39,13 +39,13 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     keys = keyframes(len(job.shot), job.settings.every, job.survey.cuts)
     _optimise(job, recipe, steps, keys)
     optimised = state_name(len(stored_curve(job)))
-    noise_weight = 1.0 if job.settings.strength == 1 and len(steps) == len(job.steps) else steps[0].spread
+    noise_weight = 1.0 if job.settings.strength == 1 and len(steps) == len(job.painter.steps) else steps[0].spread
 
     @torch.no_grad()
     def sample(times: Sequence[int]) -> Tensor:
         latents = torch.cat([_latent(job, t, keys, optimised, noise_weight) for t in times])
-        predict = job.denoiser.bind(load_batch(job, "controls", times))
-        return job.finish(denoise(predict, latents, steps, job.settings.seed), times)
+        predict = job.painter.denoiser.bind(load_batch(job, "controls", times))
+        return job.enlarged(job.painter.decode(denoise(predict, latents, steps, job.settings.seed)), times)
 
     yield from deliver(job, sample, wanted)
 
@@ -55,7 +55,7 @@ def _optimise(job: Job, recipe: Recipe, steps: Sequence[Step], keys: Sequence[in
     if len(keys) == 1 or len(curve) >= recipe.epochs or levelled_off(curve):
         prepare_starts(job, recipe, steps)
         return
-    job.batch = job.settings.batch or min(job.batch, max(1, GRAPH_PIXELS // math.prod(job.size)))
+    job.batch = job.settings.batch or min(job.batch, max(1, GRAPH_PIXELS // math.prod(job.painter.size)))
     share, left = job.team.share(keys), recipe.epochs - len(curve)
     cost = probe(job, steps, share)
     if job.team.rank == 0:
@@ -74,7 +74,7 @@ def _latent(job: Job, t: int, keys: Sequence[int], optimised: str, noise_weight:
     index = bisect_left(keys, t)
     if keys[index] == t:
         return load_batch(job, optimised, [t])["latent"]
-    ends, noise = keys[index - 1 : index + 1], job.noise()
+    ends, noise = keys[index - 1 : index + 1], job.painter.noise()
     learned = load_batch(job, optimised, ends)["latent"] - load_batch(job, "start", ends)["latent"]
     first, second = noise + learned / noise_weight
     between = slerp(first, second, (t - ends[0]) / (ends[1] - ends[0]))

@@ -19,7 +19,7 @@ Stage = Callable[[Tensor], Tensor]
 
 def stages(job: Job, controls: Controls, steps: Sequence[Step]) -> list[Stage]:
     """Each sampler step, then the decoder."""
-    predict = job.denoiser.bind(controls)
+    predict = job.painter.denoiser.bind(controls)
     return [
         *(partial(denoise, predict, steps=[step], seed=job.settings.seed) for step in steps),
         job.model.codec.decode,

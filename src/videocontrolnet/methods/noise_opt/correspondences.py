@@ -57,7 +57,7 @@ class Correspondences:
         share = job.team.share(range(len(job.shot) - 1))
         for done, t in enumerate(share, 1):
             if f"hop-{t}" not in job.store:
-                job.store.save(f"hop-{t}", rescale_motion(job.shot.forward(t), job.size)._asdict())
+                job.store.save(f"hop-{t}", rescale_motion(job.shot.forward(t), job.painter.size)._asdict())
             job.report(Progress("Reading motion", done, len(share)))
 
     def _trace_share(self) -> None:
@@ -75,7 +75,7 @@ class Correspondences:
         """Store the pairs that start at this key, through any frames between keys, and count them."""
         job, device = self._job, self._job.model.device
         first = at = self._keys[index]
-        xy = pixel_grid(job.size[1], job.size[0], device)
+        xy = pixel_grid(job.painter.size[1], job.painter.size[0], device)
         alive = torch.ones_like(xy[0], dtype=torch.bool)
         window = self._keys[index + 1 : index + 1 + (job.settings.window or len(self._keys))]
         for pairs, second in enumerate(window):
@@ -90,7 +90,7 @@ class Correspondences:
 
     def _check_room(self, pairs: int, keys_left: int) -> None:
         """Tracks that never die give pairs by the square of the length: refuse before they fill the disk."""
-        needed = (pairs * keys_left - pairs * (pairs + 1) / 2) * math.prod(self._job.size) * PIXEL_BYTES
+        needed = (pairs * keys_left - pairs * (pairs + 1) / 2) * math.prod(self._job.painter.size) * PIXEL_BYTES
         free = shutil.disk_usage(self._job.store.folder).free
         if needed > free:
             raise OutputError(

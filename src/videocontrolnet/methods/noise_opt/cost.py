@@ -25,7 +25,7 @@ def probe(job: Job, steps: Sequence[Step], share: Sequence[int]) -> Cost:
 
     def trial(times: Sequence[int]) -> Cost:
         step, decode = stages(job, job.controls(times), steps[-1:])
-        latents = job.noise().repeat(len(times), 1, 1, 1)
+        latents = job.painter.noise().repeat(len(times), 1, 1, 1)
         weight = len(steps) * _graph_bytes(step, latents) + _graph_bytes(decode, latents)
         keep = len(times) == len(share) and weight <= _room(job.model.device)
         if not keep:

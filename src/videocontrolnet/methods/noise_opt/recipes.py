@@ -30,10 +30,10 @@ RECIPES = {
 
 def optimised_steps(job: Job, recipe: Recipe) -> tuple[Step, ...]:
     """The steps between the optimised latent and a clean one."""
-    level = job.settings.level or min(len(job.last_steps(recipe.level)), len(job.steps))
-    if level > len(job.steps):
+    level = job.settings.level or min(len(job.painter.last_steps(recipe.level)), len(job.painter.steps))
+    if level > (count := len(job.painter.steps)):
         raise SettingsError(
-            f"--level is {level}, but with these --steps and --strength a picture takes {len(job.steps)} steps; "
-            f"give a level from 1 to {len(job.steps)}."
+            f"--level is {level}, but with these --steps and --strength a picture takes {count} steps; "
+            f"give a level from 1 to {count}."
         )
-    return job.steps[-level:]
+    return job.painter.steps[-level:]

@@ -1,7 +1,6 @@
 """The latents that optimisation starts from (Section 3.3), kept in the store as `start-<t>`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -26,7 +25,7 @@ def prepare_starts(job: Job, recipe: Recipe, steps: Sequence[Step]) -> None:
     @torch.no_grad()
     def prepare(times: Sequence[int]) -> int:
         controls = job.controls(times)
-        predict = job.denoiser.bind(controls)
+        predict = job.painter.denoiser.bind(controls)
         latents = (_warm if recipe.warm else _cold)(job, predict, times, steps)
         save_batch(job, "controls", times, controls)
         save_batch(job, "start", times, {"latent": latents})
@@ -41,10 +40,10 @@ def prepare_starts(job: Job, recipe: Recipe, steps: Sequence[Step]) -> None:
 
 def _cold(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:
     """The shared noise; or for a lower level, each frame's plain sample diffused with that noise again."""
-    latents = job.start(times, job.noise())
-    if len(steps) == len(job.steps):
+    latents = job.painter.start(job.request(times))
+    if len(steps) == len(job.painter.steps):
         return latents
-    return diffuse(denoise(predict, latents, job.steps, job.settings.seed), job.noise(), steps[0])
+    return diffuse(denoise(predict, latents, job.painter.steps, job.settings.seed), job.painter.noise(), steps[0])
 
 
 def _warm(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:
@@ -60,9 +59,7 @@ def _paint(job: Job) -> None:
     todo = missing(job, "painted", range(len(job.shot)))
     job.team.wait()  # no rank adds a picture before all have made the same list
     if todo:
-        settings = replace(job.settings, method="paint", recipe="paper", epochs=None, level=None, every=1, window=None)
-        painter = replace(job, settings=settings)
-        painter.survey, painter.denoiser = job.survey, job.denoiser
-        for t, image in method_named("paint")(painter, todo):
-            job.store.save(f"painted-{t}", {"image": resize(image, job.size).clamp(0, 1)})
+        painting = job.but(method="paint", recipe="paper", epochs=None, level=None, every=1, window=None)
+        for t, image in method_named("paint")(painting, todo):
+            job.store.save(f"painted-{t}", {"image": resize(image, job.painter.size).clamp(0, 1)})
     job.team.wait()

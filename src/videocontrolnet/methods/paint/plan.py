@@ -1,83 +1,81 @@
-"""Which frames are keys, and what each is made from."""
+"""Which frames are painted, and what every frame is made from."""
 
+import json
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from videocontrolnet.output.store import Store
+from videocontrolnet.surfaces.bodies import Bodies
 
-STORED = "key-plan"
-
-
-class Effort(IntEnum):
-    NONE = 0  # the key sees nothing new, and only hands paint on
-    TOUCH_UP = 1  # it has small holes, whose broad colours the paint around them settles: the first steps are skipped
-    FULL = 2
+STORED = "plan"
 
 
 class Planned(NamedTuple):
-    t: int
-    effort: Effort
-    parents: tuple[int, ...] = ()  # the finished keys beside it, which it is tracked to. A root has none
-    recalled: tuple[int, ...] = ()  # keys further off that saw still surface which its parents did not
+    """A keyframe. Its id is its place in the plan, which is also the order of the layers."""
 
-    @property
-    def painted(self) -> bool:
-        return self.effort > Effort.NONE
+    t: int
+    wave: int  # it is painted around the keyframes of earlier waves
+    beneath: tuple[int, ...] = ()  # the earlier keyframes whose paint it shows
+    style: int | None = 0  # the keyframe whose look it takes; None if its picture is fixed, or free of all others
+
+
+class Overlay(NamedTuple):
+    """A fixed picture, with the keyframes that paint what it hides."""
+
+    t: int
+    keyframes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
-    keys: tuple[Planned, ...]  # each after all that it is made from
-    cameras: Tensor  # [T,4,4] from the world to each frame's points
+    keyframes: tuple[Planned, ...]
+    anchors: tuple[int, ...]  # the frames that are composited from keyframes. Each other lies between two
+    layers: tuple[tuple[int, ...], ...]  # the keyframes of each anchor
+    overlays: tuple[Overlay, ...]  # in order of time
+    bodies: Bodies
 
     @property
     def root(self) -> int:
         """The frame that sets the look."""
-        return self.keys[0].t
+        return self.keyframes[0].t
 
-    @property
-    def painted(self) -> int:
-        """How many keys the model samples."""
-        return sum(key.painted for key in self.keys)
+    def around(self, t: int) -> tuple[int, int]:
+        """The places among the anchors of those on both sides of a frame, or twice that of the frame itself."""
+        after = bisect_left(self.anchors, t)
+        return after - (self.anchors[after] != t), after
 
-    def waves(self, wanted: Iterable[int]) -> list[list[Planned]]:
-        """The keys that the wanted keys need, in groups that depend on earlier groups alone."""
-        needed = set(wanted)
-        for key in reversed(self.keys):
-            if key.t in needed:
-                needed.update(self._needs(key))
-        waves: list[list[Planned]] = []
-        level: dict[int, int] = {}
-        for key in self.keys:
-            if key.t in needed:
-                level[key.t] = 1 + max((level[t] for t in self._needs(key)), default=-1)
-                if level[key.t] == len(waves):
-                    waves.append([])
-                waves[level[key.t]].append(key)
-        return waves
+    def overlays_at(self, t: int) -> tuple[Overlay, ...]:
+        """Those on both sides of a frame, or else the nearest two."""
+        after = bisect_left([overlay.t for overlay in self.overlays], t)
+        return self.overlays[max(0, min(after - 1, len(self.overlays) - 2)) :][:2]
 
-    def _needs(self, key: Planned) -> tuple[int, ...]:
-        """The first key after a cut needs the root, whose style it takes."""
-        return () if key.t == self.root else (key.parents + key.recalled or (self.root,))
+    def waves(self, times: Iterable[int]) -> list[list[int]]:
+        """The keyframes that those frames need, in groups that can be painted at once."""
+        needed: set[int] = set()
+        for place in {place for t in times for place in self.around(t)}:
+            needed.update(self.layers[place], *(each.keyframes for each in self.overlays_at(self.anchors[place])))
+        for id, keyframe in reversed(list(enumerate(self.keyframes))):
+            if id in needed:
+                needed.update(keyframe.beneath, [keyframe.style or 0])
+        return [list(wave) for _, wave in groupby(sorted(needed), lambda id: self.keyframes[id].wave)]
 
     def save(self, store: Store) -> None:
-        links = [(key.t, t, far) for key in self.keys for far in (0, 1) for t in (key.parents, key.recalled)[far]]
-        keys = torch.tensor([(key.t, int(key.effort)) for key in self.keys])
-        store.save(STORED, {"keys": keys, "links": torch.tensor(links).view(-1, 3), "cameras": self.cameras})
+        text = json.dumps([self.keyframes, self.anchors, self.layers, self.overlays])
+        store.save(STORED, self.bodies.tensors() | {"json": torch.tensor(list(text.encode()), dtype=torch.uint8)})
 
     @classmethod
     def load(cls, store: Store) -> "Plan":
         stored = store.load(STORED)
-        links: dict[tuple[int, int], tuple[int, ...]] = {}
-        for t, source, far in stored["links"].tolist():
-            links[t, far] = (*links.get((t, far), ()), source)
-        keys = (
-            Planned(t, Effort(effort), links.get((t, 0), ()), links.get((t, 1), ()))
-            for t, effort in stored["keys"].tolist()
+        keyframes, anchors, layers, overlays = json.loads(stored.pop("json").numpy().tobytes())
+        return cls(
+            tuple(Planned(t, wave, tuple(beneath), style) for t, wave, beneath, style in keyframes),
+            tuple(anchors),
+            tuple(map(tuple, layers)),
+            tuple(Overlay(t, tuple(ids)) for t, ids in overlays),
+            Bodies(**stored),
         )
-        return cls(tuple(keys), stored["cameras"])

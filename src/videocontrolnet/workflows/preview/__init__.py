@@ -16,7 +16,7 @@ from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.errors import OutputError, SettingsError
 from videocontrolnet.methods.framewise import sample_frames
 from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint import plan_for, root_picture
+from videocontrolnet.methods.paint import free_picture, plan_for
 from videocontrolnet.output import stills
 from videocontrolnet.output.files import write_whole, writing
 from videocontrolnet.output.provenance import Mark, stamped_run, untouched
@@ -127,7 +127,7 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
     model, began = renderer.load(), perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         first = replace(settings, root=frame) if painting else settings
-        job = Job(completed, model, first, Store(Path(folder)), report=renderer.report)
+        job = Job(completed, model, first, Store(Path(folder)), report=renderer.report, transparent=True)
         survey, plan = job.survey, plan_for(job) if painting else None
         if frame is None:
             frame = shot.numbers[min(max(plan.root, times[0]), times[-1]) if plan else times[len(times) // 2]]
@@ -137,7 +137,7 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
             job.report(Progress("Sampling looks", len(looks), len(tries)))
             job = replace(job, settings=replace(each, root=frame) if painting else each)
             job.survey, began = survey, perf_counter()
-            picture = (root_picture(job, t) if painting else sample_frames(job, [t])[0]).cpu()
+            picture = (free_picture(job, t) if painting else sample_frames(job, [t])[0]).cpu()
             costs.append(perf_counter() - began)
             looks.append(Look(job.settings, keeper(t, picture)))
         job.report(Progress("Sampling looks", len(looks), len(tries)))

@@ -1,16 +1,18 @@
-"""What paint promises of its plan, its keys and its root."""
+"""What paint promises of its keyframes and its root."""
 
 import pytest
 import torch
 from PIL import Image
 
-from tests.methods.paint.painting import Wall, job_for, made
+from tests.methods.paint.painting import job_for, made, speckle
+from tests.shots import JUG, Staged, Wall, orbit
 from tests.toy_model import ToyModel
 from videocontrolnet import InputError, evaluate, generate_shot, open_shot
+from videocontrolnet.geometry.edges import erode
 from videocontrolnet.methods.framewise import sample_frames
-from videocontrolnet.methods.paint import plan_for, root_picture
-from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.methods.paint import free_picture, plan_for
 from videocontrolnet.models.hosted import Hosted
+from videocontrolnet.scenes.world import Body, fixed, pose
 
 
 @pytest.fixture(scope="module")
@@ -24,19 +26,18 @@ def test_batch_size_and_frame_range_change_no_frame(pan, tmp_path):
     assert torch.allclose(made(job_for(pan, tmp_path), [0, 3, 4, 15]), whole[[0, 3, 4, 15]], atol=1e-4)
 
 
-def test_stored_keys_are_all_that_resuming_needs(pan, tmp_path):
+def test_stored_keyframes_are_all_that_resuming_needs(pan, tmp_path):
     job = job_for(pan, tmp_path)
     whole, job.model.evaluations = made(job), 0
     assert torch.equal(made(job, range(5, 16)), whole[5:])
     assert job.model.evaluations == 0
-    assert Plan.load(job.store).keys == plan_for(job).keys
 
 
 @pytest.mark.parametrize("frames", [1, 2, 60])
 def test_a_still_shot_is_sampled_once_and_never_changes(frames, tmp_path):
     job = job_for(Wall(frames), tmp_path)
     made_frames = made(job)
-    assert job.model.evaluations == len(job.steps)
+    assert job.model.evaluations == len(job.painter.steps)
     assert (made_frames - made_frames[0]).abs().max() < 1e-4
 
 
@@ -45,15 +46,7 @@ def test_the_root_frame_is_the_previewed_picture(root, pan, tmp_path):
     job = job_for(pan, tmp_path, root=root, seed=4)
     frame = made(job, [root - 1])[0]
     assert torch.allclose(frame, sample_frames(job, [root - 1])[0], atol=1e-4)
-    assert torch.allclose(frame, root_picture(job, root - 1), atol=1e-4)
-
-
-def test_a_given_picture_is_carried_through_the_shot(tmp_path):
-    shot = Wall(6, (1.0, 0.0))
-    Image.fromarray((shot.colour(2) * 255).round().byte().movedim(0, -1).numpy()).save(tmp_path / "mine.png")
-    frames = made(job_for(shot, tmp_path, picture=f"3:{tmp_path / 'mine.png'}"))
-    for t, frame in enumerate(frames):
-        assert (frame - shot.colour(t))[..., 6:-6].abs().max() < 0.01
+    assert torch.allclose(frame, free_picture(job, root - 1), atol=1e-4)
 
 
 def test_a_cropped_picture_is_refused(tmp_path):
@@ -62,16 +55,45 @@ def test_a_cropped_picture_is_refused(tmp_path):
         made(job_for(Wall(2), tmp_path, picture=f"1:{tmp_path / 'square.png'}"))
 
 
-def test_a_cut_starts_new_tracks_and_attends_to_the_root(tmp_path):
-    shot, model, references = generate_shot("cut", 8, (64, 36)), ToyModel(), []
-    job = job_for(shot, tmp_path, model, batch=1)
-    bind = job.denoiser.bind
-    job.denoiser.bind = lambda controls, reference=None: references.append(reference) or bind(controls)
-    assert made(job).isfinite().all()
-    (cut,) = job.survey.cuts
-    keys = plan_for(job).keys
-    assert all((source > cut) == (key.t > cut) for key in keys for source in key.parents + key.recalled)
-    assert sum(reference is not None for reference in references) == 1
+def test_each_later_keyframe_has_its_own_noise_the_roots_style_and_the_old_paint(tmp_path):
+    job, requests = job_for(Wall(9, (10.0, 0.0)), tmp_path, batch=1, root=1), []
+    paint = job.painter.paint
+    job.painter.paint = lambda request: requests.append(request) or paint(request)
+    frames, (root, *later) = made(job), requests
+    assert root.canvas is None and len({request.noises[0] for request in requests}) == len(requests) > 1
+    assert all(torch.allclose(request.style.picture[0], frames[0], atol=1e-3) for request in later)
+    (number,), (picture, hold) = later[0].noises[0], later[0].canvas
+    shift = 10 * (number - 1)
+    assert (hold[..., shift + 4 :] == 1).all() and (hold[..., :shift] < 0.5).all()
+    assert torch.allclose(picture[0, ..., shift + 4 :], frames[0, ..., 4:-shift], atol=2e-3)
+
+
+def test_the_model_goes_on_from_held_paint(tmp_path):
+    """With inpainting switched off, new paint would be the toy's own grey right up to the old."""
+    shot = Wall(5, (10.0, 0.0))
+    Image.new("RGB", shot.size, (230, 25, 25)).save(tmp_path / "red.png")
+    job, pictures = job_for(shot, tmp_path, picture=f"1:{tmp_path / 'red.png'}", steps=10), []
+    paint = job.painter.paint
+    job.painter.paint = lambda request: pictures.append(paint(request)) or pictures[-1]
+    made(job)
+    assert (pictures[0][0, 0] - pictures[0][0, 1])[:, -16:].mean() > 0.4
+
+
+def test_an_objects_far_side_is_undercoated_with_its_near_side(tmp_path):
+    def red_jug(shot, t):
+        return speckle(shot, t).where(shot.object_index(t) != 2, torch.tensor([0.9, 0.1, 0.1])[:, None, None])
+
+    shot, canvases = (
+        Staged([Body(JUG[:1], fixed(pose()))], 3, lambda t: orbit(2)(t > 0), (96, 56), cuts=[0], index=False),
+        [],
+    )
+    job = job_for(shot, tmp_path, picture_of=red_jug, root=1)
+    paint = job.painter.paint
+    job.painter.paint = lambda request: canvases.append(request.canvas) or paint(request)
+    made(job)
+    (picture, hold), jug = canvases[1], erode(shot.object_index(1) == 2, 4)
+    assert ((hold[0, 0, jug] > 0) & (hold[0, 0, jug] < 0.2)).all()
+    assert picture[0, 0, jug].mean() > 0.8 and picture[0, 1, jug].mean() < 0.2
 
 
 def test_refining_adds_detail_that_enlarging_cannot(tmp_path):
@@ -106,7 +128,7 @@ def test_paint_is_far_steadier_than_framewise_and_as_sharp(mini, shared, tmp_pat
     assert ours.flicker < 0.35 * plain.flicker
     assert ours.drift < 0.35 * plain.drift
     assert ours.detail > 0.8 * plain.detail
-    assert plan_for(job).painted < 0.4 * len(shot)
+    assert len(plan_for(job).keyframes) < 0.4 * len(shot)
 
 
 def test_a_hosted_model_paints_the_same(tmp_path):

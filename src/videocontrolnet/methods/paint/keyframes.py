@@ -1,0 +1,153 @@
+"""Having a plan's keyframes painted, a wave at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from videocontrolnet.geometry.warping import pixel_grid, resize, warp, warp_filtered
+from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint.composite import Compositor, fixed_name
+from videocontrolnet.methods.paint.inpainting import canvas_for, laid
+from videocontrolnet.methods.paint.layering import Paint, stored_name
+from videocontrolnet.methods.paint.parameters import Parameters
+from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.painters.protocol import Canvas, Request, Style
+from videocontrolnet.progress import Progress
+
+PIXEL_BYTES = 2500  # that compositing takes for each pixel of a frame
+
+
+@torch.no_grad()
+def free_picture(job: Job, t: int) -> Tensor:
+    """[3,H,W] the picture that frame t has when it is the root."""
+    return _finished(job, job.painter.paint(job.request([t])), [t], None)[0]
+
+
+class Keyframing:
+    def __init__(self, job: Job, plan: Plan, parameters: Parameters) -> None:
+        self._job, self._plan, self._parameters = job, plan, parameters
+        fixed = (overlay.t for overlay in plan.overlays if fixed_name(overlay.t) in job.store)
+        self.given = {t for t in fixed if "given" in job.store.load(fixed_name(t))}
+        enlargement = 1 if job.settings.refine else job.shot.size[0] / job.painter.size[0]
+        stride = 1 if self.given else max(1, int(enlargement / parameters.oversampling))
+        self._pixel = max(1, enlargement / stride)  # of the painter, in those of a keyframe
+        self.compositor = Compositor(
+            job.shot,
+            plan,
+            job.store,
+            job.painter.band,
+            parameters,
+            stride,
+            _device(job),
+            job.transparent,
+            job.settings.strength < 1,
+        )
+        self._style = lru_cache(2)(self._read_style)
+
+    def make(self, waves: Sequence[Sequence[int]]) -> None:
+        """Store these keyframes. Every rank must call it: all share the painting, and the first lays the pictures."""
+        job, keyframes = self._job, self._plan.keyframes
+        waves = [todo for wave in waves if (todo := [id for id in wave if stored_name(id) not in job.store])]
+        shares = [job.team.share([id for id in wave if _raw_name(id) not in job.store]) for wave in waves]
+        job.team.wait()
+        done, total = 0, sum(map(len, shares))
+        most = 1 if job.painter.device.type == "cpu" and not job.settings.batch else None  # more would only cost memory
+        for wave, share in zip(waves, shares, strict=True):
+            job.report(Progress("Painting keyframes", done, total))
+            for style, alike in groupby(share, lambda id: keyframes[id].style):
+                for count in job.batched(self._paint, list(alike), 1 if style is None else most):
+                    job.report(Progress("Painting keyframes", done := done + count, total))
+            job.team.wait()
+            job.team.first(lambda wave=wave: self._lay_all(wave))  # type: ignore[misc]
+
+    def lay(self, id: int, picture: Tensor) -> None:
+        """Store a picture [1,3,H,W] at the keyframes' size as a layer over all beneath it."""
+        keyframe, compositor = self._plan.keyframes[id], self.compositor
+        view, paint = compositor.paint_views[keyframe.t], compositor.paint(keyframe.t, keyframe.beneath, limited=False)
+        picture = compositor.light.removed(picture.to(view.near), view)
+        laid(picture, paint, view, self._job.painter.band, self._pixel, self._parameters).save(self._job.store, id)
+
+    def thinned(self, pictures: Tensor) -> Tensor:
+        stride = self.compositor.paint_views.stride
+        return pictures[..., ::stride, ::stride]
+
+    def _paint(self, ids: Sequence[int]) -> int:
+        """Store the pictures of keyframes that have one style. Return how many they are."""
+        job, times = self._job, [self._plan.keyframes[id].t for id in ids]
+        if (style := self._plan.keyframes[ids[0]].style) is None:
+            pictures = self._fixed(times[0])
+        else:
+            canvas = Canvas(
+                *(torch.cat(parts).to(job.painter.device) for parts in zip(*map(self._canvas, ids), strict=True))
+            )
+            stride = self.compositor.paint_views.stride
+            fitted = _fitted(canvas, job.painter.size, job.shot.size, stride)
+            request = replace(job.request(times, own_noise=True), canvas=fitted, style=self._style(style))
+            pictures = _finished(job, job.painter.paint(request), times, canvas)
+        for id, picture in zip(ids, self.thinned(pictures), strict=True):
+            job.store.save(_raw_name(id), {"picture": picture[None]})
+        return len(ids)
+
+    def _fixed(self, t: int) -> Tensor:
+        store = self._job.store
+        if fixed_name(t) not in store:
+            picture = free_picture(self._job, t)[None]
+            if all(overlay.t != t for overlay in self._plan.overlays):
+                return picture
+            store.save(fixed_name(t), {"painted": picture})
+        return next(iter(store.load(fixed_name(t)).values()))
+
+    def _canvas(self, id: int) -> Canvas:
+        keyframes, compositor = self._plan.keyframes, self.compositor
+        t, wave, beneath, _ = keyframes[id]
+        view, earlier = compositor.paint_views[t], [other for other in beneath if keyframes[other].wave < wave]
+        paint: Paint = compositor.paint(t, earlier, limited=False, far_side=True)
+        picture, hold = canvas_for(paint, view, self._job.painter.band, self._parameters)
+        return Canvas(compositor.light.applied(picture, view).clamp_(0, 1), hold)
+
+    def _read_style(self, id: int) -> Style:
+        job, keyframe = self._job, self.compositor.keyframe(id)
+        picture = resize(self.compositor.light.applied(keyframe.picture, keyframe.view), job.painter.size).clamp(0, 1)
+        return Style(picture.to(job.painter.device), job.controls([self._plan.keyframes[id].t]))
+
+    def _lay_all(self, ids: Sequence[int]) -> None:
+        for id in ids:
+            self.lay(id, self._job.store.load(_raw_name(id))["picture"])
+            self._job.store.delete(_raw_name(id))
+
+
+def _raw_name(id: int) -> str:
+    return f"picture-{id}"
+
+
+def _device(job: Job) -> torch.device:
+    """The painter's GPU if that has room beside the networks' own work, and else the CPU."""
+    device, (width, height) = job.painter.device, job.shot.size
+    roomy = device.type == "cuda" and 2 * PIXEL_BYTES * width * height < torch.cuda.mem_get_info(device)[0]
+    return device if roomy else torch.device("cpu")
+
+
+def _fitted(canvas: Canvas, size: tuple[int, int], shot_size: tuple[int, int], stride: int) -> Canvas:
+    """A canvas on every stride-th pixel of a shot, at a painter's size."""
+    scale = canvas.hold.new_tensor([shot_size[0] / size[0], shot_size[1] / size[1]])[None, :, None, None]
+    xy = ((pixel_grid(size[1], size[0], scale.device) + 0.5) * scale - 0.5) / stride
+    jacobian = scale[:, [0, 0, 1, 1]] * scale.new_tensor([1, 0, 0, 1])[:, None, None] / stride
+    return Canvas(warp_filtered(canvas.picture, xy, jacobian).clamp_(0, 1), warp(canvas.hold, xy, "nearest"))
+
+
+def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None) -> Tensor:
+    """The painter's pictures at the shot's size; with `refine`, painted again at that size to gain detail."""
+    pictures = job.enlarged(pictures, times)
+    if not job.settings.refine or job.shot.size[0] <= job.painter.size[0]:
+        return pictures
+    size, refined = job.painter.fitted(job.shot.size), []
+    for index, t in enumerate(times):
+        own = canvas and _fitted(Canvas(*(part[index, None] for part in canvas)), size, job.shot.size, 1)
+        start = resize(pictures[index, None], size).clamp(0, 1)
+        noise = ("refine", job.shot.numbers[t])
+        refined.append(job.painter.paint(Request(job.controls([t], size), [noise], start, job.settings.refine, own)))
+    return job.enlarged(torch.cat(refined), times)

@@ -1,0 +1,169 @@
+"""Finding a shot's rigid bodies on its thumbnail, by grouping the pixels that move together."""
+
+from itertools import count
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from videocontrolnet.geometry.edges import laplacian
+from videocontrolnet.progress import Progress, Report
+from videocontrolnet.surfaces.bodies import LOOSE, SKY, SLOTS, WORLD, Bodies
+from videocontrolnet.surfaces.reidentification import join_returning, mark_resting
+from videocontrolnet.surfaces.rigid_fit import TOLERANCE, Array, Matches, fit_move
+from videocontrolnet.surfaces.survey import Survey
+from videocontrolnet.surfaces.trajectories import Body, Thumbnail, Trajectories
+
+SMALLEST = 16  # pixels that make a new body
+GLIMPSE = 2  # pixels that show a nearly hidden body to be on its course
+WHOLE = 0.4  # the share of a group that must move as one, or else it is something that bends
+ATTEMPTS = 4  # at new bodies, in one frame
+SHORTEST = 3  # frames; a body that lasts less is a piece of something that bends
+LOYALTY = 4  # the extra votes for the world's move of a point that was still a frame ago
+GROSS = 10  # tolerances by which flow must miss beside a silhouette, where renderers mix it
+ESTIMATED = 25  # tolerances by which estimated flow may miss
+SCATTERED = 3e-3  # the share of a frame from which even single loose pixels are worth chaining flow for
+
+
+def find_bodies(survey: Survey, report: Report) -> Bodies:
+    if not survey.solid or not (survey.exact_flow or _posed(survey)):
+        shape = (len(survey), SLOTS)
+        poses, slots = torch.eye(4).double().expand(*shape, 4, 4), torch.zeros(len(survey), 1, 1, dtype=torch.uint8)
+        deforming = torch.ones(len(survey), dtype=torch.bool)
+        return Bodies(torch.full(shape, -1), poses, slots + LOOSE, deforming, torch.tensor(survey.stride))
+    segmenter = _Segmenter(survey)
+    for t in range(len(survey)):
+        report(Progress("Tracking", t, len(survey)))
+        segmenter.advance(t)
+    found = segmenter.found
+    for body in [body for body in found.moving() if len(body.poses) < min(SHORTEST, len(survey))]:
+        found.drop(body)
+    join_returning(found)
+    mark_resting(found)
+    report(Progress("Tracking", len(survey), len(survey)))
+    return found.packed()
+
+
+def mixed(flow: Tensor) -> Tensor:
+    """[B,1,H,W] where flow [B,2,H,W] bends within a pixel, so that a renderer's average over it is no point's own."""
+    return laplacian(flow).abs_().amax(1, keepdim=True) > 4 * TOLERANCE * flow.shape[-1]
+
+
+def _posed(survey: Survey) -> bool:
+    return all((camera := survey.camera(t)) and camera.to_world is not None for t in range(len(survey)))
+
+
+def _deforming(loose: NDArray[np.bool_]) -> bool:
+    together = cv2.boxFilter(loose.view(np.uint8), -1, (3, 3), normalize=False)
+    return bool(together.max() > 5 or loose.mean() > SCATTERED)
+
+
+class _Segmenter:
+    """Takes the frames in order. Each is labelled by the motion that leads on from it, and a take's last by its own."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.found = Trajectories(survey)
+        self._survey, self._posed, self._ids = survey, _posed(survey), count()
+        self._slack = 1 if survey.exact_flow else ESTIMATED
+        self._moves: dict[Body, Array] = {}  # that led to this frame, with the world's first
+        self._world, self._sky = self._new(), self._new()
+
+    def advance(self, t: int) -> None:
+        survey, frame = self._survey, Thumbnail(self._survey, t)
+        first, last = t == 0 or survey.cut(t - 1), t + 1 == len(survey) or survey.cut(t)
+        if first:
+            if not self._posed:
+                self._world, self._sky = self._new(), self._new()
+            self._world.poses[t] = self._sky.poses[t] = frame.camera if self._posed else frame.lens
+            self._moves = {self._world: np.eye(4), self._sky: np.eye(4)}
+        if last:
+            matches = frame.matches(survey.backward(t).flow if not first else None)
+            moves = {body: np.linalg.inv(move) for body, move in self._moves.items()}
+        else:
+            matches = frame.matches(survey.forward(t).flow, survey.arrival(t))
+            usable = survey.forward(t).visible.flatten().numpy()
+            moves = self._follow(frame, matches, usable, None if first else self._members(frame))
+            if survey.exact_flow:
+                self._discover(frame, matches, usable, moves)
+        flow = torch.from_numpy((matches.targets[:, :2] - matches.points[:, :2]).T * frame.shape[1])
+        doubtful = frame.rim | mixed(flow.reshape(1, 2, *frame.shape)).flatten().numpy()
+        bodies, misses = list(moves), self._misses(frame, matches, moves)
+        slots = np.where(misses[WORLD] < 1, WORLD, np.where(misses.min(0) < 1, misses.argmin(0), LOOSE))
+        slots = np.where((slots == LOOSE) & doubtful & (misses.min(0) < GROSS), misses.argmin(0), slots)
+        self.found.add(t, bodies, slots.astype(np.uint8), _deforming((slots == LOOSE).reshape(frame.shape)))
+        if not last:
+            self._moves = {
+                body: moves[body] for slot, body in enumerate(bodies) if slot <= SKY or (slots == slot).any()
+            }
+            for body, move in self._moves.items():
+                body.poses[t + 1] = move @ body.poses[t]
+
+    def _new(self, index: int = 0) -> Body:
+        return Body(next(self._ids), index)
+
+    def _members(self, frame: Thumbnail) -> dict[Body, NDArray[np.bool_]]:
+        """The pixels that each body has brought to this frame, by the motion that leads back."""
+        back = {body: np.linalg.inv(move) for body, move in self._moves.items()}
+        misses = self._misses(frame, frame.matches(self._survey.backward(frame.t).flow), back)
+        return {body: (misses[slot] < 1) & (misses.argmin(0) == slot) for slot, body in enumerate(back)}
+
+    def _follow(
+        self,
+        frame: Thumbnail,
+        matches: Matches,
+        usable: NDArray[np.bool_],
+        members: dict[Body, NDArray[np.bool_]] | None,
+    ) -> dict[Body, Array]:
+        """The next move of the world, and of each body that still moves as one and unlike the world."""
+        world = self._world
+        if self._posed:
+            move = Thumbnail(self._survey, frame.t + 1).camera @ np.linalg.inv(frame.camera)
+        else:
+            near = matches.points[:, 3]
+            votes = (1 + LOYALTY * (members[world] if members else 0)) / (1 + near / (near.mean() or 1))
+            fitted = fit_move(
+                matches.at(usable & ~frame.sky), self._moves[world], frame.lens, votes[usable & ~frame.sky], 0
+            )
+            move = self._moves[world] if fitted is None else fitted
+        moves, still = {world: move, self._sky: move}, matches.misses(move) < 1
+        if not self._posed and (sky := usable & frame.sky).any() and still[sky].mean() < 0.9:
+            fitted = fit_move(matches.at(sky), self._moves[self._sky], frame.lens)
+            moves[self._sky] = move if fitted is None else fitted
+        for body in list(self._moves)[SKY + 1 :] if members else ():
+            own = members[body] & usable  # type: ignore[index]
+            fitted = fit_move(matches.at(own), self._moves[body], frame.lens)
+            if fitted is None and np.count_nonzero(matches.at(own).misses(self._moves[body]) < 2) >= GLIMPSE:
+                fitted = self._moves[body]
+            if fitted is not None and still[own].mean() < 0.8 and np.mean(matches.at(own).misses(fitted) < 1) > WHOLE:
+                moves[body] = fitted
+        return moves
+
+    def _discover(
+        self, frame: Thumbnail, matches: Matches, usable: NDArray[np.bool_], moves: dict[Body, Array]
+    ) -> None:
+        """Add bodies for the largest connected groups of pixels that no move explains."""
+        left = usable & (self._misses(frame, matches, moves).min(0) > 2)
+        for _ in range(min(ATTEMPTS, SLOTS - len(moves))):
+            if np.count_nonzero(left) < SMALLEST:
+                return
+            _, groups = cv2.connectedComponents(left.reshape(frame.shape).view(np.uint8))
+            names = groups.ravel().astype(np.int64) << 32 | frame.index
+            values, counts = np.unique(names[left], return_counts=True)
+            group = left & (names == values[counts.argmax()])
+            move = fit_move(matches.at(group), moves[self._world], frame.lens)
+            explained = group & (move is not None and matches.misses(move) < 1)
+            if move is None or np.count_nonzero(explained) < max(SMALLEST, WHOLE * counts.max()):
+                left &= ~group
+                continue
+            body = self._new(int(frame.index[group][0]))
+            body.poses[frame.t], moves[body] = frame.lens, move
+            left &= matches.misses(move) > 2
+
+    def _misses(self, frame: Thumbnail, matches: Matches, moves: dict[Body, Array]) -> Array:
+        """[bodies,N] in tolerances. A body but the world is of one object."""
+        misses = matches.misses(np.stack(list(moves.values()))) / self._slack
+        misses[SKY:][np.array([body.index for body in moves])[SKY:, None] != frame.index] = np.inf
+        misses[:, frame.sky], misses[SKY] = np.inf, np.where(frame.sky, 0, np.inf)
+        return misses

@@ -1,0 +1,67 @@
+"""Inpainting: that held paint comes back, and that the model goes on from it."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from benchmarks.handicaps import biased
+from tests.toy_model import ToyModel
+from videocontrolnet import Settings, generate_shot
+from videocontrolnet.diffusion.sampler import diffuse
+from videocontrolnet.geometry.warping import blur
+from videocontrolnet.methods.job import Job
+from videocontrolnet.models.schedules import STABLE_DIFFUSION, Schedule
+from videocontrolnet.painters.latent import SEAM_NOISE, LatentPainter
+from videocontrolnet.painters.protocol import Canvas, Request
+
+SIZE = (64, 32)
+CONTROLS = {"depth": torch.full((1, 3, 32, 64), 0.5)}
+RED = torch.tensor([0.9, 0.1, 0.1]).view(1, 3, 1, 1).expand(1, 3, 32, 64)
+
+
+def left_half(hold=1.0):
+    return Canvas(RED, hold * (torch.arange(64) < 32).float().expand(1, 1, 32, 64))
+
+
+def watched(steps, canvas):
+    """On Stable Diffusion's schedule: each step, with the latent that the network is given, and the picture."""
+    model, seen = ToyModel(steps=steps), []
+    model.schedule = Schedule(STABLE_DIFFUSION).steps
+    painter = LatentPainter(model, Settings(size=SIZE), SIZE)
+    predict = painter.denoiser.bind(CONTROLS)
+    painter.denoiser.bind = lambda *_: lambda noisy, step: seen.append((step, noisy)) or predict(noisy, step)
+    return painter, seen, painter.paint(Request(CONTROLS, [()], canvas=canvas))
+
+
+@pytest.mark.parametrize("steps", [4, 10])
+def test_stable_diffusions_network_sees_all_of_the_held_paint_from_its_first_step(steps):
+    painter, seen, _ = watched(steps, left_half())
+    for step, noisy in seen:
+        if step.spread > SEAM_NOISE:
+            expected = diffuse(painter.model.codec.encode(RED), painter.noise(), step)
+            assert (noisy - expected)[..., :7].abs().mean() < 0.15 * step.signal  # the paint's own latent is 0.8
+
+
+def test_more_than_stable_diffusions_last_step_is_free_to_blend_the_seam():
+    painter, seen, _ = watched(10, left_half())
+    (step, noisy), held = seen[-1], painter.model.codec.encode(RED)
+    assert step.spread < 0.05
+    assert (noisy - diffuse(held, painter.noise(), step))[..., :7].abs().mean() > 0.05
+
+
+def test_lightly_held_paint_is_let_go_early():
+    free, light, firm = ((watched(10, left_half(hold))[2] - RED)[..., :28].abs().mean() for hold in (0, 0.3, 1))
+    assert firm < 0.7 * light < 0.7 * free
+
+
+@pytest.mark.parametrize("handicap", [lambda model: model, biased], ids=["plain", "biased codec"])
+def test_the_bundled_model_keeps_held_paint_and_continues_it(mini, handicap):
+    shot = generate_shot("still", 1, (128, 72))
+    job = Job(shot, handicap(mini), Settings(prompt="brick, grass, sunset", size=shot.size, steps=6), None)
+    old, request = job.painter.paint(job.request([0])), job.request([0], own_noise=True)
+    hold = (torch.arange(128) % 16 < 12).float().expand(1, 1, 72, 128)
+    free, held = (job.painter.paint(replace(request, canvas=canvas)) for canvas in (None, Canvas(old * hold, hold)))
+    for where, share in ((hold > 0, 0.3), (hold == 0, 0.7)):
+        near, far = (blur(picture - old, 1).abs().mean(1, keepdim=True)[where].mean() for picture in (held, free))
+        assert near < share * far

@@ -193,4 +193,4 @@ def test_a_name_that_does_not_suit_the_format_is_refused(tmp_path, name, format)
 
 def test_the_record_names_its_format(tmp_path):
     record = json.loads(save_colours(Pictures(ramps()), tmp_path / "out.mp4").record.read_text())
-    assert (record["format"], record["finished"]) == (1, True)
+    assert (record["format"], record["finished"]) == (2, True)

@@ -262,7 +262,7 @@ def test_the_first_format_of_record_is_read(tmp_path):
     [
         "",
         "[]",
-        '{"format": 2, "settings": {}}',
+        '{"format": 3, "settings": {}}',
         '{"format": 1, "settings": {"sede": 1}}',
         '{"format": 1, "settings": {"seed": "1"}}',
         '{"format": 1, "settings": {"control": "depth"}}',

@@ -1,6 +1,7 @@
 """Choosing the root, and the anchors: frames so close in what they show that those between can be made from them."""
 
-from collections.abc import Collection
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import torch
@@ -25,7 +26,8 @@ def importance(view: View, parameters: Parameters) -> Tensor:
     return weight / weight.sum().clamp_min(1e-6)
 
 
-def choose_anchors(views: Views, cuts: Collection[int], fixed: Collection[int], parameters: Parameters) -> list[int]:
+def choose_anchors(views: Views, cuts: Collection[int], fixed: Sequence[int], parameters: Parameters) -> list[int]:
+    """`fixed` frames, which are in order, are among them."""
     count = len(views.shot)
     anchors, change, usual = [0], 0.0, 1.0
     for t in range(1, count):
@@ -38,6 +40,8 @@ def choose_anchors(views: Views, cuts: Collection[int], fixed: Collection[int], 
             change += float((weight * flow.abs().amax(1, keepdim=True)).sum()) / views.size[0]
         change += new + strain / 2
         longest = parameters.gap[change < parameters.unchanged]
+        if 0 < (after := bisect_left(fixed, t)) < len(fixed):
+            longest = min(longest, (fixed[after] - fixed[after - 1]) // parameters.fade_steps)
         due = change > parameters.change or t - anchors[-1] >= longest or new > 2 * usual + parameters.sudden
         if due or t in fixed or t in cuts or t == count - 1:
             anchors.append(t)

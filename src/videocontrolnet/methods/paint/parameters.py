@@ -19,6 +19,7 @@ class Parameters:
     # Anchors
     change: float = 0.3  # the share of the picture that is new, plus half its strain, from one to the next
     gap: tuple[int, int] = (8, 48)  # the most frames between two, where anything changes and where nothing does
+    fade_steps: int = 16  # the fewest between two fixed pictures, since a point that only one shows has its fade
     unchanged: float = 1e-3
     sudden: float = 3e-3  # the share of the picture that makes an anchor if it appears at once
 

@@ -33,7 +33,7 @@ def make_plan(
     """`fixed` frames have pictures of their own, and the first of them is the root. `band` is in picture widths."""
     bodies, first = find_bodies(survey, report), list(fixed) or [choose_root(survey)]
     views = Views(survey, bodies, band, alpha=alpha)
-    anchors = choose_anchors(views, set(survey.cuts), set(first), parameters)
+    anchors = choose_anchors(views, set(survey.cuts), sorted(first), parameters)
     cover = _Cover(Lookups(views, anchors, parameters), anchors, band, parameters)
     windows = list(_windows(anchors, first[0], parameters.window))
     for t in first:

@@ -1,6 +1,5 @@
 import json
 import shlex
-import json
 from dataclasses import replace
 
 import numpy as np

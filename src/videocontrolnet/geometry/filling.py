@@ -15,14 +15,18 @@ FADING = 0.6  # what is left of a known pixel's weight each time that its distan
 OWN = 0.02  # the weight of a pixel that mixes two surfaces, so that one too thin to have an inside keeps its colour
 
 
+def floors(near: Tensor) -> Tensor:
+    """[B,1,H,W] the pixels of planes that face upwards, from inverse depth."""
+    rise = slopes(near)[:, 1:]
+    return (rise * near.shape[-2] > FLOOR * near) & (slopes(rise)[:, 1:].abs_() < FLAT * rise)
+
+
 def surface_guide(near: Tensor, label: Tensor | None = None) -> Tensor:
     """[B,G,H,W] values that differ by more than 1 between two surfaces, from inverse depth and any label [B,1,H,W].
 
     A floor and what stands on it meet at one depth, so the guide also says which of the two a pixel is.
     """
-    rise = slopes(near)[:, 1:]
-    floor = (rise * near.shape[-2] > FLOOR * near) & (slopes(rise)[:, 1:].abs_() < FLAT * rise)
-    parts = [near.clamp_min(1e-20).log_() / JUMP, 8.0 * floor]
+    parts = [near.clamp_min(1e-20).log_() / JUMP, 8.0 * floors(near)]
     return torch.cat(parts if label is None else [*parts, 10.0 * label], 1)
 
 

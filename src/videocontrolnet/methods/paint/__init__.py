@@ -26,7 +26,9 @@ def plan_for(job: Job, parameters: Parameters = DEFAULTS) -> Plan:
     """The plan depends on the shot's geometry, the painter's band and which frames are fixed, and on nothing else."""
     numbers = [job.settings.root, *(picture.frame for picture in job.settings.picture)]
     fixed = dict.fromkeys([*job.finished, *(job.shot.index(number) for number in numbers if number is not None)])
-    return make_plan(job.survey, list(fixed), job.painter.band, job.transparent, parameters, job.report)
+    return make_plan(
+        job.survey, list(fixed), parameters.margin * job.painter.band, job.transparent, parameters, job.report
+    )
 
 
 def given_picture(shot: Shot, path: str) -> Tensor:

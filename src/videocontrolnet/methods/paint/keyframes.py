@@ -35,11 +35,12 @@ class Keyframing:
         enlargement = 1 if job.settings.refine else job.shot.size[0] / job.painter.size[0]
         stride = 1 if self.given else max(1, int(enlargement / parameters.oversampling))
         self._pixel = max(1, enlargement / stride)  # of the painter, in those of a keyframe
+        self._band = parameters.margin * job.painter.band
         self.compositor = Compositor(
             job.shot,
             plan,
             job.store,
-            job.painter.band,
+            self._band,
             parameters,
             stride,
             _device(job),
@@ -69,7 +70,7 @@ class Keyframing:
         keyframe, compositor = self._plan.keyframes[id], self.compositor
         view, paint = compositor.paint_views[keyframe.t], compositor.paint(keyframe.t, keyframe.beneath, limited=False)
         picture = compositor.light.removed(picture.to(view.near), view)
-        laid(picture, paint, view, self._job.painter.band, self._pixel, self._parameters).save(self._job.store, id)
+        laid(picture, paint, view, self._band, self._pixel, self._parameters).save(self._job.store, id)
 
     def thinned(self, pictures: Tensor) -> Tensor:
         stride = self.compositor.paint_views.stride
@@ -106,7 +107,7 @@ class Keyframing:
         t, wave, beneath, _ = keyframes[id]
         view, earlier = compositor.paint_views[t], [other for other in beneath if keyframes[other].wave < wave]
         paint: Paint = compositor.paint(t, earlier, limited=False, far_side=True)
-        picture, hold = canvas_for(paint, view, self._job.painter.band, self._parameters)
+        picture, hold = canvas_for(paint, view, self._band, self._parameters)
         return Canvas(compositor.light.applied(picture, view).clamp_(0, 1), hold)
 
     def _read_style(self, id: int) -> Style:

@@ -9,7 +9,8 @@ Ramp = tuple[float, float]
 @dataclass(frozen=True)
 class Parameters:
     # Quality. Sharpness is the painter's pixels of paint for each pixel of a view, in the direction that has fewest.
-    # Confidence is how far from an outline the paint was made, in the painter's bands, up to 1.
+    # Confidence is how far from an outline the paint was made, in bands, up to 1.
+    margin: float = 1.5  # a band is this many times what the painter's outlines may miss by, since they also glow
     sharp: float = 0.8  # the sharpness that cannot be bettered
     leeway: float = 0.1  # confidence that is added to both sides of a comparison
     border: float = 0.35  # the confidence on the picture's edge
@@ -41,15 +42,18 @@ class Parameters:
     patches: int = 2  # keyframes that paint what a given picture hides and another shows
 
     # Inpainting
-    held: Ramp = (0.55, 0.75)  # the sharpness at which paint is kept
-    clean: Ramp = (0.7, 0.95)  # and its confidence, over that which new paint would have
-    outdone: Ramp = (1.7, 1.3)  # blurred paint is replaced unless it is this much sharper in some other direction
-    undercoat: float = 0.07  # how firmly the undercoat is held: down to the noise level 1 less this
+    held: float = 0.65  # the sharpness from which paint is kept
+    clean: float = 0.82  # and its confidence, over that which new paint would have
+    outdone: float = 1.5  # blurred paint is replaced unless it is this much sharper in some other direction,
+    coarser: float = 1.2  # and on anything but a floor, unless it has this many times the pixels too
+    piece: float = 0.6  # bands around a pixel, in which
+    crowded: float = 0.35  # this share must be new for all to be painted in one piece
+    undercoat: float = 0.035  # how firmly the undercoat is held: down to the noise level 1 less this
     thickness: float = 1.6  # an object's far side is at most this many times as far as its near side
     far_side: float = 0.3  # the weight of that side's paint in the undercoat
     support: Ramp = (1e-3, 1e-2)  # of paint that is spread over its surface, at which it counts
     renewal: float = 0.7  # the share of old paint's fine detail that gives way to new paint's
-    feather: float = 0.5  # bands across which new paint fades into old
+    feather: float = 0.18  # half the bands across which new paint fades into old
     crossover: float = 1.3  # pixels of old paint over which new paint is averaged, to find what old paint lacks
 
     # Frames
@@ -59,7 +63,7 @@ class Parameters:
     overlaid: Ramp = (0.2, 0.4)  # the sharpness at which a fixed picture is shown
     fade: int = 4  # anchors over which a lone fixed picture gives way to the keyframes' paint
     dark: float = 0.05  # keeps the ratio of two dark colours calm
-    light: float = 0.08  # bands over which the shot's colour is averaged to give its light
+    light: float = 0.055  # bands over which the shot's colour is averaged to give its light
     oversampling: float = 1.4  # the least pixels of an anchor for each of the painter's, in a larger shot
 
 

@@ -1,5 +1,7 @@
 """Points found again, against the ray caster's own knowledge of where they are."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -10,7 +12,8 @@ from videocontrolnet import generate_shot
 from videocontrolnet.geometry.edges import erode
 from videocontrolnet.geometry.warping import sample
 from videocontrolnet.progress import ignore
-from videocontrolnet.scenes.world import Body, look_at, polar, pose
+from videocontrolnet.scenes import props
+from videocontrolnet.scenes.world import Body, Part, Shape, look_at, polar, pose
 from videocontrolnet.surfaces.chains import Chains
 from videocontrolnet.surfaces.correspondence import correspond
 from videocontrolnet.surfaces.segmentation import find_bodies
@@ -107,3 +110,16 @@ def test_a_point_of_something_that_bends_is_found_with_its_jacobian(means):
     assert (jacobian[:, :2] - torch.gradient(truth, dim=-1)[0])[
         inner
     ].abs().mean() < 0.06  # the wave slopes by up to 0.6
+
+
+def test_a_trunk_is_found_after_a_full_turn_though_a_limb_swings():
+    def turned(t):
+        return pose(yaw=t * torch.pi / 12)
+
+    trunk = Body([props.standing(Shape.BOX, 0.8, 0.5, 3)], turned)
+    arm = Body(
+        [Part(Shape.BOX, (0.25, 0.25, 0.9), pose((0, 0, -0.7)))],
+        lambda t: turned(t) @ pose((1, 0, 2.5), roll=math.sin(t / 2)),
+    )
+    share, off = found_again(Staged([trunk, arm], 25, size=SIZE, index=False), 24, 0)
+    assert share > 0.8 and off < 0.03

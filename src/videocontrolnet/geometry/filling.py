@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import JUMP, antialias, dilate, silhouettes, slopes
-from videocontrolnet.geometry.warping import resize
+from videocontrolnet.geometry.edges import JUMP, antialias, differences, dilate, silhouettes, slopes
+from videocontrolnet.geometry.warping import corners, pixel_grid, resize, warp
 
 FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth
 FLAT = 0.1  # and by as much from each row to the next, within this share
@@ -77,3 +77,21 @@ def enlarge(images: Tensor, depth: Tensor) -> Tensor:
     return antialias(
         fill(resize(images, (width, height)), torch.where(mixed, OWN, 1.0), surface_guide(near)), near, rim
     )
+
+
+def upsample(images: Tensor, thin: Tensor, whole: Tensor, stride: int) -> Tensor:
+    """Images [B,C,h,w] of every stride-th pixel at all the pixels, each read from those on its own surface.
+
+    `thin` [B,2,h,w] and `whole` [B,2,H,W] are their inverse depths and objects.
+    """
+    near, xy = whole[:, :1], pixel_grid(whole.shape[-2], whole.shape[-1], whole.device)[None] / stride
+    seen, around, weight = corners(thin, xy)
+    gaps = seen.sub_(whole[:, :, None]).abs_()
+    gaps = gaps[:, :1].addcmul_(gaps[:, 1:].clamp_max_(1), near[:, :, None])
+    steep = warp(slopes(thin[:, :1]).abs_().sum(1, keepdim=True), xy, "nearest").minimum(near)
+    same = gaps <= gaps.amin(2, keepdim=True).add_(steep.add_(near, alpha=JUMP)[:, :, None])
+    weight = weight.add_(1e-4).mul_(same)
+    xy = around.mul_(weight).sum(2).div_(weight.sum(2))
+    inner = ~dilate(silhouettes(1 / thin[:, :1]) | differences(thin[:, 1:]), 1)  # bicubic taps would reach across
+    plain = warp(torch.cat([images, inner], 1), xy)
+    return plain[:, :-1].lerp(warp(images, xy, "bicubic"), plain[:, -1:])

@@ -18,7 +18,7 @@ from videocontrolnet.surfaces.trajectories import Body, Thumbnail, Trajectories
 
 SMALLEST = 16  # pixels that make a new body
 GLIMPSE = 2  # pixels that show a nearly hidden body to be on its course
-WHOLE = 0.4  # the share of a group that must move as one, or else it is something that bends
+WHOLE = 0.2  # the share of a group that must move as one, or else it is something that bends
 ATTEMPTS = 4  # at new bodies, in one frame
 SHORTEST = 3  # frames; a body that lasts less is a piece of something that bends
 LOYALTY = 4  # the extra votes for the world's move of a point that was still a frame ago
@@ -143,23 +143,25 @@ class _Segmenter:
     def _discover(
         self, frame: Thumbnail, matches: Matches, usable: NDArray[np.bool_], moves: dict[Body, Array]
     ) -> None:
-        """Add bodies for the largest connected groups of pixels that no move explains."""
-        left = usable & (self._misses(frame, matches, moves).min(0) > 2)
-        for _ in range(min(ATTEMPTS, SLOTS - len(moves))):
-            if np.count_nonzero(left) < SMALLEST:
-                return
-            _, groups = cv2.connectedComponents(left.reshape(frame.shape).view(np.uint8))
-            names = groups.ravel().astype(np.int64) << 32 | frame.index
-            values, counts = np.unique(names[left], return_counts=True)
-            group = left & (names == values[counts.argmax()])
-            move = fit_move(matches.at(group), moves[self._world], frame.lens)
-            explained = group & (move is not None and matches.misses(move) < 1)
-            if move is None or np.count_nonzero(explained) < max(SMALLEST, WHOLE * counts.max()):
-                left &= ~group
-                continue
-            body = self._new(int(frame.index[group][0]))
-            body.poses[frame.t], moves[body] = frame.lens, move
-            left &= matches.misses(move) > 2
+        """Add bodies for the largest connected groups of pixels that no move explains.
+
+        What hangs on to a body is left to chained flow: limbs taken for bodies would come apart into many.
+        """
+        misses = self._misses(frame, matches, moves)
+        moving = misses[: SKY + 1].min(0) > 2
+        if np.count_nonzero(moving) < SMALLEST:
+            return
+        groups = frame.groups(moving)
+        taken = groups[moving & (misses.min(0) < 1)]
+        sizes = np.bincount(groups[moving & usable & (misses.min(0) > 2)], minlength=groups.max() + 1)
+        sizes[np.bincount(taken, minlength=len(sizes)) >= SMALLEST / 2] = 0
+        for name in np.argsort(-sizes, kind="stable")[: min(ATTEMPTS, SLOTS - len(moves))]:
+            group = usable & moving & (groups == name)
+            move = fit_move(matches.at(group), moves[self._world], frame.lens) if sizes[name] >= SMALLEST else None
+            if move is not None and np.sum(matches.at(group).misses(move) < 1) >= max(SMALLEST, WHOLE * sizes[name]):
+                body = self._new(int(frame.index[group][0]))
+                body.poses[frame.t], moves[body] = frame.lens, move
+                sizes[np.bincount(groups[matches.misses(move) < 1], minlength=len(sizes)) >= SMALLEST / 2] = 0
 
     def _misses(self, frame: Thumbnail, matches: Matches, moves: dict[Body, Array]) -> Array:
         """[bodies,N] in tolerances. A body but the world is of one object."""

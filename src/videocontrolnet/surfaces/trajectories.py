@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.surfaces.bodies import LOOSE, SKY, SLOTS, Bodies
 from videocontrolnet.surfaces.rigid_fit import Array, Matches
 from videocontrolnet.surfaces.survey import Survey
+
+APART = 0.08  # the share of inverse depth between neighbours that do not touch
 
 
 @dataclass(eq=False)
@@ -68,6 +71,18 @@ class Thumbnail:
         matrix = camera_matrix(self._survey.camera(self.t))
         assert matrix is not None
         return self._to_widths @ matrix.numpy()
+
+    def groups(self, mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """[N] a number for each part of a mask that is one object, with no jump in depth."""
+        mask, index, near = (field.reshape(self.shape) for field in (mask, self.index, self.points[:, 3]))
+        linked = np.zeros((2 * self.shape[0] - 1, 2 * self.shape[1] - 1), np.uint8)  # pixels, with links between
+        linked[::2, ::2] = mask
+        for links, a, b in (
+            (linked[::2, 1::2], np.s_[:, 1:], np.s_[:, :-1]),
+            (linked[1::2, ::2], np.s_[1:], np.s_[:-1]),
+        ):
+            links[:] = mask[a] & mask[b] & (index[a] == index[b]) & (np.abs(near[a] - near[b]) < APART * near[a])
+        return cv2.connectedComponents(linked, connectivity=4)[1][::2, ::2].ravel().astype(np.intp)
 
     def matches(self, flow: Tensor | None, arrival: Tensor | None = None) -> Matches:
         targets = np.column_stack([self.points[:, :2], np.full(len(self.points), np.nan)])

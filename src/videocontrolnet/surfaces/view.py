@@ -1,6 +1,6 @@
 """One frame's geometry as a value: all that is needed to find its points in another frame, or another's in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -15,24 +15,28 @@ JOINED = 0.02  # and by which that of two neighbours may differ
 
 
 @dataclass(frozen=True)
-class View:
-    """A batch of frames. Fields are [B,1,H,W] unless they say otherwise."""
+class Passes:
+    """What a batch of frames shows. Fields are [B,1,H,W] unless they say otherwise."""
 
     near: Tensor  # inverse depth; 1 everywhere if the shot's depth cannot tell surfaces apart
     object: Tensor  # Object Index
-    slot: Tensor  # uint8, of the body that the pixel moves with, or nearly; SLOTS for none
-    rigid: Tensor  # whether it moves exactly so
-    ids: Tensor  # [B,SLOTS] the body in each slot
-    poses: Tensor  # [B,SLOTS,4,4] from each body to this view's points. The first is where the camera stood
     rim: Tensor  # the pixels on both sides of a silhouette
-    clearance: Tensor  # pixels to the nearest silhouette or contact line
     alpha: Tensor
-    rest: Tensor  # [B,4,H,W] rest position and its object; no channels if the shot has no surface passes
     colour: Tensor  # [B,3,H,W] the shot's own; no channels unless it was asked for
 
     @property
     def size(self) -> tuple[int, int]:
         return self.near.shape[-1], self.near.shape[-2]
+
+
+@dataclass(frozen=True)
+class View(Passes):
+    slot: Tensor  # uint8, of the body that the pixel moves with, or nearly; SLOTS for none
+    rigid: Tensor  # whether it moves exactly so
+    ids: Tensor  # [B,SLOTS] the body in each slot
+    poses: Tensor  # [B,SLOTS,4,4] from each body to this view's points. The first is where the camera stood
+    clearance: Tensor  # pixels to the nearest silhouette or contact line
+    rest: Tensor  # [B,4,H,W] rest position and its object; no channels if the shot has no surface passes
 
     @cached_property
     def grid(self) -> Tensor:
@@ -63,9 +67,6 @@ class View:
 
     def tensors(self) -> dict[str, Tensor]:
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "View":
-        return View(**{name: change(tensor) for name, tensor in self.tensors().items()})
 
 
 def batched(views: Sequence[View]) -> View:

@@ -17,7 +17,7 @@ from videocontrolnet.surfaces.bodies import LOOSE, SKY, SLOTS, WORLD, Bodies, mo
 from videocontrolnet.surfaces.rigid_fit import SPEED_SHARE, TOLERANCE
 from videocontrolnet.surfaces.segmentation import ESTIMATED, GROSS, mixed
 from videocontrolnet.surfaces.survey import Survey
-from videocontrolnet.surfaces.view import View
+from videocontrolnet.surfaces.view import Passes, View
 
 MOTION_EDGE = 1.5e-3  # picture widths a frame: a jump in flow that stands for a silhouette where depth cannot
 SLIP = 0.3  # pixels by which exact flow, once chained, may miss a rigid body's point
@@ -75,39 +75,46 @@ class Views:
     def _grid(self) -> Tensor:
         return pixel_grid(*self.size[::-1], self.device)[None]
 
+    def passes(self, t: int, stride: int = 1) -> Passes:
+        """A frame at any stride, without what finding its points takes."""
+        shot = self.shot
+        ones = torch.ones(1, 1, *(-(-side // stride) for side in shot.size[::-1]), device=self.device)
+        depth = self._field(shot.depth(t), stride) if shot.solid else ones
+        alpha = self._field(shot.alpha(t), stride) if self._alpha else ones
+        colour = self._field(shot.colour(t), stride) if self._colour else ones[:, :0]
+        index = self._field(shot.object_index(t), stride) if "object_index" in shot.passes else 0 * ones
+        return Passes(1 / depth, index, silhouettes(depth) | differences(index), alpha, colour)
+
     def _read(self, t: int) -> View:
-        shot, ones = self.shot, torch.ones_like(self._grid[:, :1])
-        near = 1 / self._field(shot.depth(t)) if shot.solid else ones
-        index = self._field(shot.object_index(t)) if "object_index" in shot.passes else 0 * ones
+        shot, stride, passes = self.shot, self.stride, self.passes(t, self.stride)
+        near, zeros = passes.near, torch.zeros_like(passes.near)
         other = next((u for u in (t + 1, t - 1) if 0 <= u < len(shot) and not shot.cut(min(t, u))), None)
-        rim = silhouettes(1 / near) | differences(index)
+        rim = passes.rim
         if shot.exact_flow and not shot.solid and other is not None:
-            rim |= laplacian(self.step(t, other).flow).abs_().amax(1, keepdim=True) > MOTION_EDGE * self.size[0]
+            rim = rim | (laplacian(self.step(t, other).flow).abs_().amax(1, keepdim=True) > MOTION_EDGE * self.size[0])
         edges = rim | creases(near)
-        slot, rigid = torch.where(near > 0, WORLD, SKY), ones > 0
+        slot, rigid = torch.where(near > 0, WORLD, SKY), zeros == 0
         if self.bodies.ids[t, WORLD] < 0:
             slot, rigid = torch.full_like(slot, SLOTS), ~rigid
         elif other is not None and self.moving(t):
             slot, rigid = self._assign(t, other, near, edges)
-        rest = ones[:, :0]
-        if "surface" in shot.passes:
-            rest = torch.cat([self._field(part) for part in shot.surface(t)], 1)
+        rest = [self._field(part, stride) for part in shot.surface(t)] if "surface" in shot.passes else [zeros[:, :0]]
         return View(
             near=near,
-            object=index,
+            rim=rim,
+            alpha=passes.alpha,
+            colour=passes.colour,
+            object=passes.object,
             slot=slot.byte(),
             rigid=rigid,
             ids=self.bodies.ids[t, None].to(self.device),
             poses=self._poses(t).to(self.device),
-            rim=rim,
             clearance=distance_to(edges, self._reach),
-            alpha=self._field(shot.alpha(t)) if self._alpha else ones,
-            rest=rest,
-            colour=self._field(shot.colour(t)) if self._colour else ones[:, :0],
+            rest=torch.cat(rest, 1),
         )
 
-    def _field(self, field: Tensor) -> Tensor:
-        thin = field[..., :: self.stride, :: self.stride]
+    def _field(self, field: Tensor, stride: int) -> Tensor:
+        thin = field[..., ::stride, ::stride]
         return thin.reshape(1, -1, *thin.shape[-2:]).to(self.device, torch.float32).contiguous()
 
     def _poses(self, t: int) -> Tensor:

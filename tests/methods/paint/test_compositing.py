@@ -12,6 +12,9 @@ from tests.toy_model import ToyModel
 from videocontrolnet import generate_shot
 from videocontrolnet.geometry.edges import dilate, erode, laplacian, silhouettes
 from videocontrolnet.geometry.warping import blur, sample
+from videocontrolnet.methods.paint.composite import Compositor
+from videocontrolnet.methods.paint.parameters import DEFAULTS
+from videocontrolnet.methods.paint.plan import Plan
 from videocontrolnet.scenes.world import Body, fixed, look_at, pose
 
 
@@ -175,3 +178,23 @@ def test_wrong_estimated_flow_does_not_smear(tmp_path):
     shot.exact_flow, shot.colour, shot.passes = False, truth.colour, frozenset({"colour"})
     frames = made(job_for(shot, tmp_path, ToyModel(control="canny"), picture_of=own_colour))
     assert (frames[[0, 16]] - colours(truth)[[0, 16]]).abs().mean() < 0.05  # carried blindly, it would be 0.15
+
+
+def test_true_depth_and_cameras_serve_beside_estimated_flow(tmp_path):
+    shot = Staged([standing((0, -4, 0), 0.6)], 16, lambda t: look_at((0.25 * t - 2, -9, 2.2), (0, 0, 1)))
+    motion, shot.exact_flow, shot.passes = shot._motion, False, frozenset({"depth"})
+    shot._motion = lambda t, other: (true := motion(t, other))._replace(flow=true.flow + 0.2 * (other - t))
+    first, last = made(job_for(shot, tmp_path, picture_of=solid_texture), [0, 15])
+    for t, frame in ((0, first), (15, last)):
+        open_surface = ~dilate(silhouettes(shot.depth(t)), 1) & (shot.depth(t) < 9)
+        assert (frame - solid_texture(shot, t))[:, open_surface].abs().mean() < 0.015
+
+
+@pytest.mark.parametrize("shot", [Flag(8, cut=True), Staged([driving(lambda t: 0.3 * t)], 6)], ids=["flag", "car"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_compositing_never_asks_the_device_for_a_value(shot, stride, tmp_path):
+    """Tensors on the meta device have none, and do not mix with those on the CPU."""
+    job = job_for(shot, tmp_path, picture_of=speckle, root=2, size=(shot.size[0] // (2 * stride - 1), 16))
+    made(job)
+    meta = Compositor(shot, Plan.load(job.store), job.store, 0.05, DEFAULTS, stride, torch.device("meta"), True, False)
+    assert [frame.shape for frame in meta.frames(range(len(shot)))] == [(3, *shot.size[::-1])] * len(shot)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.geometry.edges import antialias, dilate, erode
-from videocontrolnet.geometry.filling import OWN, fill, spread, surface_guide
+from videocontrolnet.geometry.filling import OWN, fill, spread, surface_guide, upsample
 from videocontrolnet.geometry.jacobians import singular_values
 from videocontrolnet.geometry.warping import blur, warp
 from videocontrolnet.methods.paint.layering import Keyframe, Paint, layered, seen_through
@@ -24,7 +24,7 @@ from videocontrolnet.readers.cache import Cache
 from videocontrolnet.shot import Shot
 from videocontrolnet.surfaces.chains import tracks_to
 from videocontrolnet.surfaces.correspondence import NEARLY, Correspondence, Track, correspond, joined
-from videocontrolnet.surfaces.view import View, batched
+from videocontrolnet.surfaces.view import Passes, View, batched
 from videocontrolnet.surfaces.views import Views
 
 SOFT_EDGE = 3  # pixels over which alpha may fall to 0 beside an object
@@ -42,7 +42,7 @@ class _Anchor(NamedTuple):
 
 
 class Compositor:
-    """Keyframes and anchors have every `stride`-th pixel of the shot. `band` is the painter's, in picture widths."""
+    """Paint is composited on every `stride`-th pixel of the shot. `band` is in picture widths."""
 
     def __init__(
         self,
@@ -59,16 +59,14 @@ class Compositor:
         self._plan, self._store, self._band, self._parameters = plan, store, band, parameters
         self._transparent, self.light = transparent and "alpha" in shot.passes, Light(lit, band, parameters)
         colour = lit or (not shot.exact_flow and "colour" in shot.passes)
-        self.paint_views = self.views = Views(shot, plan.bodies, band, stride, device, colour, transparent)
-        if stride > 1:
-            self.views = Views(shot, plan.bodies, 2 * stride / shot.size[0], 1, device, colour, transparent)
-        self._lookups = Lookups(self.paint_views, plan.anchors, parameters)
-        self.keyframe = Cache(lambda id: Keyframe.load(store, id, device), self.paint_views.capacity)
+        self.views = Views(shot, plan.bodies, band, stride, device, colour, transparent)
+        self._lookups = Lookups(self.views, plan.anchors, parameters)
+        self.keyframe = Cache(lambda id: Keyframe.load(store, id, device), self.views.capacity)
         self._anchor = Cache(self._bake, 2)
 
     def paint(self, t: int, ids: Sequence[int], limited: bool = True, far_side: bool = False) -> Paint:
         """Those keyframes as an anchor sees them."""
-        view = self.paint_views[t]
+        view = self.views[t]
         paint = Paint.none(view)
         for keyframes, found in self._find(t, ids, limited):
             paint = layered(paint, keyframes, found)
@@ -83,12 +81,14 @@ class Compositor:
             span = list(group)
             if span[0] in fixed:
                 picture = next(iter(self._store.load(fixed_name(span[0])).values())).to(self.views.device)
-                yield self._cut_out(picture, self.views[span[0]])[0]
+                yield self._cut_out(picture, self.views.passes(span[0]))[0]
                 continue
             ends = {self._plan.anchors[place]: self._anchor(place) for place in places}
             chained = [self._chained(end, span) for end in ends] if self.views.deforming(span[0], span[-1]) else []
             for part in (span[start : start + count] for start in range(0, len(span), count)):
-                yield from self._between(part, ends, [joined([tracks.pop(t) for t in part]) for tracks in chained])
+                view = batched([self.views[t] for t in part])
+                paint = self._between(part, view, ends, [joined([tracks.pop(t) for t in part]) for tracks in chained])
+                yield from self._finished(part, view, *paint)
 
     def _find(
         self, t: int, ids: Sequence[int], limited: bool = True
@@ -98,11 +98,11 @@ class Compositor:
             keyframes = [self.keyframe(id) for id in ids[part]]
             sources = [keyframe.view for keyframe in keyframes]
             found = self._lookups.correspond(t, sources, chained[part])
-            yield keyframes, self._checked(found, self.paint_views[t], sources)
+            yield keyframes, self._checked(found, self.views[t], sources)
 
     def _bake(self, place: int) -> _Anchor:
         t = self._plan.anchors[place]
-        view, paint = self.paint_views[t], self.paint(t, self._plan.layers[place])
+        view, paint = self.views[t], self.paint(t, self._plan.layers[place])
         mixed = torch.where(dilate(_backdrop(view), 1), OWN, self._parameters.mixed)
         known = self._clean(paint, view) * mixed.where(paint.confidence * self._band * view.size[0] < 0.95, 1)
         known = known.clamp_min_(OWN / 2) * ramp(paint.found, (0, NEARLY))
@@ -134,39 +134,52 @@ class Compositor:
                 change, support = spread(paint.picture - base, cover * shown, surface_guide(view.near, view.object))
                 change *= ramp(support, parameters.support)
             picture, unmoved = picture + weight * change, unmoved + weight * cover * still
-        return _Anchor(view, picture, unmoved * (self.paint_views.stride == 1))
+        return _Anchor(view, picture, unmoved)
 
     def _chained(self, end: int, span: Sequence[int]) -> dict[int, Track]:
-        """The tracks of those frames to an anchor, in its pixels."""
-        farthest, stride = max(span[0], span[-1], key=lambda t: abs(t - end)), self.paint_views.stride
-        tracks = ((t, track) for t, track in tracks_to(self.views, end, farthest) if t in span)
-        return {t: track._replace(position=track.position / stride) for t, track in tracks}
+        """The tracks of those frames to an anchor."""
+        farthest = max(span[0], span[-1], key=lambda t: abs(t - end))
+        return {t: track for t, track in tracks_to(self.views, end, farthest) if t in span}
 
-    def _between(self, times: Sequence[int], ends: dict[int, _Anchor], chained: Sequence[Track]) -> Tensor:
-        """[B,3,H,W] those frames from the anchors on both sides, which differ only in how well they see a point."""
-        view, parameters = batched([self.views[t] for t in times]), self._parameters
-        length, stride = max(1, max(ends) - min(ends)), self.paint_views.stride
+    def _between(
+        self, times: Sequence[int], view: View, ends: dict[int, _Anchor], chained: Sequence[Track]
+    ) -> tuple[Tensor, Tensor]:
+        """Those frames' paint, and where it is `unmoved`, from anchors that differ in how well they see a point."""
+        parameters, length = self._parameters, max(1, max(ends) - min(ends))
         moving = any(map(self.views.moving, times))
         total = view.near.new_zeros(len(times), 4, *view.near.shape[-2:])
         mass, known = torch.zeros_like(view.near), torch.zeros_like(view.near)
         for side, (end, anchor) in enumerate(ends.items()):
             found = correspond(view, anchor.view, chained[side] if chained else None, moving, self.views.slip)
             (_, _, visible), lookup, jacobian = self._checked(found, view, [anchor.view])
-            fields = warp(torch.cat([anchor.picture, anchor.unmoved, anchor.view.clearance * stride], 1), lookup)
-            fields[:, :3].lerp_(
-                warp(anchor.picture, lookup, "bicubic"), parameters.interpolation * fields[:, 4:].clamp_max(1)
-            )
-            sharp = (singular_values(jacobian)[0] * (stride / parameters.sharp)).clamp_(0.05, 1)
-            clean = ((fields[:, 4:] + 0.5) / (view.clearance.clamp_max(1.5 * stride) + 0.5)).clamp_max_(1)
+            fields = warp(torch.cat([anchor.picture, anchor.unmoved, anchor.view.clearance], 1), lookup)
+            inner = fields[:, 4:].clamp_max(1)
+            fields[:, :3].lerp_(warp(anchor.picture, lookup, "bicubic"), parameters.interpolation * inner)
+            sharp = (singular_values(jacobian)[0] / parameters.sharp).clamp_(0.05, 1)
+            clean = ((inner + 0.5) / (view.clearance.clamp_max(1) + 0.5)).clamp_max_(1)
             weight = visible * (sharp * clean).square_() * column([1 - abs(t - end) / length for t in times], clean)
             total.addcmul_(fields[:, :4], weight)
             mass, known = mass + weight, known.maximum(visible)
         picture, unmoved = total.div_(mass.clamp_min_(1e-12)).split([3, 1], 1)
-        picture = fill(picture, ramp(known, (0, NEARLY)), surface_guide(view.near, view.object))
-        picture = self._cut_out(self.light.applied(picture, view), view)
-        return antialias(picture, view.near, view.rim).lerp_(picture, unmoved).clamp_(0, 1)
+        return fill(picture, ramp(known, (0, NEARLY)), surface_guide(view.near, view.object)), unmoved
 
-    def _cut_out(self, picture: Tensor, view: View) -> Tensor:
+    def _finished(self, times: Sequence[int], view: View, paint: Tensor, unmoved: Tensor) -> Iterator[Tensor]:
+        """Those frames at the shot's size, lit, and with soft silhouettes."""
+
+        def finish(picture: Tensor, passes: Passes, unmoved: Tensor | float) -> Tensor:
+            picture = self._cut_out(self.light.applied(picture, passes), passes)
+            return antialias(picture, passes.near, passes.rim).lerp_(picture, unmoved).clamp_(0, 1)
+
+        if (stride := self.views.stride) == 1:
+            yield from finish(paint, view, unmoved)
+            return
+        for t, picture, thin in zip(
+            times, paint.split(1), torch.cat([view.near, view.object], 1).split(1), strict=True
+        ):
+            passes = self.views.passes(t)
+            yield from finish(upsample(picture, thin, torch.cat([passes.near, passes.object], 1), stride), passes, 0)
+
+    def _cut_out(self, picture: Tensor, view: Passes) -> Tensor:
         """On transparent film, the objects' own colour out to their soft edges, and black beyond."""
         if not self._transparent:
             return picture
@@ -184,6 +197,6 @@ class Compositor:
         )
 
 
-def _backdrop(view: View) -> Tensor:
+def _backdrop(view: Passes) -> Tensor:
     """[B,1,H,W] the pixels of transparent film, with those that an object only brushes."""
     return (erode(view.alpha, SOFT_EDGE) == 0) & ((view.near == 0) | (view.alpha < 0.5))

@@ -68,12 +68,12 @@ class Keyframing:
     def lay(self, id: int, picture: Tensor) -> None:
         """Store a picture [1,3,H,W] at the keyframes' size as a layer over all beneath it."""
         keyframe, compositor = self._plan.keyframes[id], self.compositor
-        view, paint = compositor.paint_views[keyframe.t], compositor.paint(keyframe.t, keyframe.beneath, limited=False)
+        view, paint = compositor.views[keyframe.t], compositor.paint(keyframe.t, keyframe.beneath, limited=False)
         picture = compositor.light.removed(picture.to(view.near), view)
         laid(picture, paint, view, self._band, self._pixel, self._parameters).save(self._job.store, id)
 
     def thinned(self, pictures: Tensor) -> Tensor:
-        stride = self.compositor.paint_views.stride
+        stride = self.compositor.views.stride
         return pictures[..., ::stride, ::stride]
 
     def _paint(self, ids: Sequence[int]) -> int:
@@ -85,7 +85,7 @@ class Keyframing:
             canvas = Canvas(
                 *(torch.cat(parts).to(job.painter.device) for parts in zip(*map(self._canvas, ids), strict=True))
             )
-            stride = self.compositor.paint_views.stride
+            stride = self.compositor.views.stride
             fitted = _fitted(canvas, job.painter.size, job.shot.size, stride)
             request = replace(job.request(times, own_noise=True), canvas=fitted, style=self._style(style))
             pictures = _finished(job, job.painter.paint(request), times, canvas)
@@ -105,7 +105,7 @@ class Keyframing:
     def _canvas(self, id: int) -> Canvas:
         keyframes, compositor = self._plan.keyframes, self.compositor
         t, wave, beneath, _ = keyframes[id]
-        view, earlier = compositor.paint_views[t], [other for other in beneath if keyframes[other].wave < wave]
+        view, earlier = compositor.views[t], [other for other in beneath if keyframes[other].wave < wave]
         paint: Paint = compositor.paint(t, earlier, limited=False, far_side=True)
         picture, hold = canvas_for(paint, view, self._band, self._parameters)
         return Canvas(compositor.light.applied(picture, view).clamp_(0, 1), hold)

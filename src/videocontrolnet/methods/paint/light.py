@@ -6,7 +6,7 @@ from torch import Tensor
 
 from videocontrolnet.geometry.warping import blur
 from videocontrolnet.methods.paint.parameters import Parameters
-from videocontrolnet.surfaces.view import View
+from videocontrolnet.surfaces.view import Passes
 
 
 @dataclass(frozen=True)
@@ -15,13 +15,13 @@ class Light:
     band: float
     parameters: Parameters
 
-    def removed(self, picture: Tensor, view: View) -> Tensor:
+    def removed(self, picture: Tensor, view: Passes) -> Tensor:
         return (picture + self.parameters.dark) / self._of(view) if self.used else picture
 
-    def applied(self, paint: Tensor, view: View) -> Tensor:
+    def applied(self, paint: Tensor, view: Passes) -> Tensor:
         return paint * self._of(view) - self.parameters.dark if self.used else paint
 
-    def _of(self, view: View) -> Tensor:
+    def _of(self, view: Passes) -> Tensor:
         """The shot's colour, averaged within each surface. It is 1 on mid grey."""
         radius, weight = max(1, round(self.parameters.light * self.band * view.size[0])), 1 - 0.99 * view.rim
         return 2 * blur((view.colour + self.parameters.dark) * weight, radius) / blur(weight, radius)

@@ -21,6 +21,7 @@ from videocontrolnet.surfaces.view import Passes, View
 
 MOTION_EDGE = 1.5e-3  # picture widths a frame: a jump in flow that stands for a silhouette where depth cannot
 SLIP = 0.3  # pixels by which exact flow, once chained, may miss a rigid body's point
+HORIZON = 0.15  # of the mean inverse depth: the two sides of an edge so far away never move apart
 STRAY = 0.7  # a pixel among this share of still ones is still too, whatever its flow
 KEPT_PIXELS = 8_000_000
 
@@ -109,7 +110,7 @@ class Views:
             rigid=rigid,
             ids=self.bodies.ids[t, None].to(self.device),
             poses=self._poses(t).to(self.device),
-            clearance=distance_to(edges, self._reach),
+            clearance=distance_to(edges & (dilate(near, 1) > HORIZON * near.mean()), self._reach),
             rest=torch.cat(rest, 1),
         )
 

@@ -57,7 +57,7 @@ class Parameters:
     crossover: float = 1.3  # pixels of old paint over which new paint is averaged, to find what old paint lacks
 
     # Frames
-    doubtful: Ramp = (0.25, 0.6)  # confidence, as for `clean`, below which paint gives way to that around it
+    doubtful: Ramp = (0.4, 0.75)  # confidence, as for `clean`, below which paint gives way to that around it
     mixed: float = 0.3  # the weight of paint from a silhouette, which mixes two surfaces, beside that around it
     interpolation: float = 1.5  # from bilinear, 0, through bicubic, 1: so that frames are as sharp as their anchors
     overlaid: Ramp = (0.2, 0.4)  # the sharpness at which a fixed picture is shown

@@ -221,7 +221,7 @@ class Settings(_Checked):
         metavar="FRAME:FILE",
     )
     refine: float = _setting(
-        0.0, "Repaint keys in tiles at the shot's size, this strongly; try 0.4.", method="paint", bounds=(0, 1)
+        0.0, "Repaint keyframes at the shot's size, this strongly; try 0.4.", method="paint", bounds=(0, 1)
     )
 
     noise: str = _setting(

@@ -224,7 +224,7 @@ class Saving:
         record.finished = not any(first <= numbers[t] <= last for t in rest for first, last in record.ranges)
         self._report(Progress("Writing", 0, 1))
         target.publish(record, self._mark)
-        if not (rest and self._work.has_work()):  # the shot's other frames will come from the same keys, with no seam
+        if not (rest and self._work.has_work()):  # the shot's other frames will come from the same keyframes
             self._work.clear()
         self._report(Progress("Writing", 1, 1))
 

@@ -1,4 +1,4 @@
-"""Tensors that a run keeps on disk, losslessly: finished keys, optimiser state."""
+"""Tensors that a run keeps on disk, losslessly: keyframes, optimiser state."""
 
 from pathlib import Path
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.edges import dilate
 from videocontrolnet.geometry.jacobians import jacobian
 from videocontrolnet.geometry.reprojection import reproject
 from videocontrolnet.geometry.warping import constant, corners
@@ -16,6 +17,7 @@ from videocontrolnet.surfaces.view import View
 
 SUPPORT = 0.1  # the share of the four pixels around a point that must show its surface
 NEARLY = 0.5  # the visibility of a point that is found by a body which it only nearly moves with
+BESIDE = 0.04  # picture widths from something that bends, within which a point may be part of it
 TORN = 3.0  # pixels between the places of two neighbours, from which chained flow has torn them apart
 
 
@@ -47,8 +49,8 @@ def correspond(
     """Each point of the target by the best means that there is. Either batch may be of one.
 
     In order: the camera, for what stands still; its rest position; its rigid body; the `chained` flow; and a body that
-    it nearly moves with. Every match must agree in depth and in object. Chained flow that leaves a body by more
-    than `slip` pixels shows that the point is not fixed to it.
+    it nearly moves with. Every match must agree in depth and in object. Beside something that bends, chained flow
+    that leaves a body by more than `slip` pixels shows that the point is not fixed to it.
     """
     table = moves(target.ids, target.poses, source.ids, source.poses)
     position, near = reproject(rows_by_slot(table, target.slot), target.grid, target.near)
@@ -57,6 +59,7 @@ def correspond(
     track, other = Track(position, near, torch.where(exact, 1.0, NEARLY * (found & (target.slot > SKY)))), chained
     if chained is not None:
         slipped = (chained.position - position).abs_().amax(1, keepdim=True) > slip
+        slipped &= dilate(~target.rigid, round(BESIDE * target.size[0]))
         other = chained._replace(visible=chained.visible * (slipped | ~exact))
     final = torch.zeros_like(exact)
     if by_rest and target.rest.shape[1] and source.rest.shape[1]:

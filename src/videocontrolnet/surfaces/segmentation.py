@@ -24,6 +24,7 @@ SHORTEST = 3  # frames; a body that lasts less is a piece of something that bend
 LOYALTY = 4  # the extra votes for the world's move of a point that was still a frame ago
 GROSS = 10  # tolerances by which flow must miss beside a silhouette, where renderers mix it
 ESTIMATED = 25  # tolerances by which estimated flow may miss
+TOGETHER = 3  # loose pixels side by side that are no mere noise
 SCATTERED = 3e-3  # the share of a frame from which even single loose pixels are worth chaining flow for
 
 
@@ -57,7 +58,7 @@ def _posed(survey: Survey) -> bool:
 
 def _deforming(loose: NDArray[np.bool_]) -> bool:
     together = cv2.boxFilter(loose.view(np.uint8), -1, (3, 3), normalize=False)
-    return bool(together.max() > 5 or loose.mean() > SCATTERED)
+    return bool(together.max() >= TOGETHER or loose.mean() > SCATTERED)
 
 
 class _Segmenter:
@@ -92,7 +93,8 @@ class _Segmenter:
         bodies, misses = list(moves), self._misses(frame, matches, moves)
         slots = np.where(misses[WORLD] < 1, WORLD, np.where(misses.min(0) < 1, misses.argmin(0), LOOSE))
         slots = np.where((slots == LOOSE) & doubtful & (misses.min(0) < GROSS), misses.argmin(0), slots)
-        self.found.add(t, bodies, slots.astype(np.uint8), _deforming((slots == LOOSE).reshape(frame.shape)))
+        deforming = not survey.exact_flow or _deforming((slots == LOOSE).reshape(frame.shape))
+        self.found.add(t, bodies, slots.astype(np.uint8), deforming)
         if not last:
             self._moves = {
                 body: moves[body] for slot, body in enumerate(bodies) if slot <= SKY or (slots == slot).any()

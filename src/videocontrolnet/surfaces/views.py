@@ -133,7 +133,8 @@ class Views:
             return (moved - self._grid - flow).abs_().amax(1, keepdim=True) / tolerance
 
         own, *around = self._candidates(t)
-        slot, least = own, miss(own)
+        leaving = rows_by_slot(table, own)[:, 2, 2:3] == 0  # the other frame does not show the body
+        slot, least = own, miss(own).masked_fill_(leaving, 0)
         for candidate in (torch.zeros_like(own), *around):
             missed = miss(candidate)
             slot, least = candidate.where((least > 1) & (missed < least), slot), least.minimum(missed)

@@ -15,7 +15,7 @@ from videocontrolnet.geometry.warping import blur, sample
 from videocontrolnet.methods.paint.composite import Compositor
 from videocontrolnet.methods.paint.parameters import DEFAULTS
 from videocontrolnet.methods.paint.plan import Plan
-from videocontrolnet.scenes.world import Body, fixed, look_at, pose
+from videocontrolnet.scenes.world import Body, Part, Shape, fixed, look_at, pose
 
 
 def solid_texture(shot, t):
@@ -102,6 +102,15 @@ def test_objects_come_and_go_on_their_frames(tmp_path):
     for t, frame in enumerate(made(job_for(shot, tmp_path, picture_of=tints))):
         inner = ~dilate(laplacian(shot.object_index(t).float()) != 0, 2)
         assert (frame - tints(shot, t))[:, inner].abs().max() < 0.1, t
+
+
+@pytest.mark.parametrize("half_width", [0.12, 0.8], ids=["speck", "body"])
+def test_a_moving_object_keeps_its_paint_up_to_the_frame_in_which_it_vanishes(half_width, tmp_path):
+    box = Body([Part(Shape.BOX, (half_width,) * 3)], lambda t: pose((0.3 * t - 2, 0, 1 if t < 11 else -99)))
+    shot = Staged([box], 14)
+    for t, frame in enumerate(made(job_for(shot, tmp_path, picture_of=tints), range(11))):
+        red, green, _ = frame[:, shot.object_index(t) == 2].mean(1)
+        assert red > green, t  # the ground has no red
 
 
 @pytest.mark.parametrize("link", ["camera", "surface passes"])

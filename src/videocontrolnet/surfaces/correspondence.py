@@ -17,7 +17,7 @@ from videocontrolnet.surfaces.view import View
 
 SUPPORT = 0.1  # the share of the four pixels around a point that must show its surface
 NEARLY = 0.5  # the visibility of a point that is found by a body which it only nearly moves with
-BESIDE = 0.04  # picture widths from something that bends, within which a point may be part of it
+BESIDE = 0.1  # picture widths from something that bends, within which a point may be part of it
 TORN = 3.0  # pixels between the places of two neighbours, from which chained flow has torn them apart
 
 

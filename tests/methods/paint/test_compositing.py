@@ -109,8 +109,7 @@ def test_a_moving_object_keeps_its_paint_up_to_the_frame_in_which_it_vanishes(ha
     box = Body([Part(Shape.BOX, (half_width,) * 3)], lambda t: pose((0.3 * t - 2, 0, 1 if t < 11 else -99)))
     shot = Staged([box], 14)
     for t, frame in enumerate(made(job_for(shot, tmp_path, picture_of=tints), range(11))):
-        red, green, _ = frame[:, shot.object_index(t) == 2].mean(1)
-        assert red > green, t  # the ground has no red
+        assert frame[0, shot.object_index(t) == 2].mean() > 0.2, t  # the ground has no red
 
 
 @pytest.mark.parametrize("link", ["camera", "surface passes"])

@@ -18,7 +18,7 @@ from tests.readers.samples import (
 )
 from videocontrolnet import InputError, open_shot
 from videocontrolnet.readers import complete
-from videocontrolnet.readers.derive.projection import View, rigid_flow
+from videocontrolnet.readers.derive.projection import Viewpoint, rigid_flow
 from videocontrolnet.readers.files.exr import read_channels
 from videocontrolnet.workflows.check.findings import examine
 
@@ -112,7 +112,7 @@ def test_sample_flow_depth_visibility_and_normals(frames):
 def test_backward_flow_is_the_cameras_motion_to_the_previous_frame():
     shot, truth = open_shot(SHOT), np.load(TRUTH)
     views = [
-        View.posed(k - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]], m @ FLIP)
+        Viewpoint.posed(k - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]], m @ FLIP)
         for k, m in zip(truth["K"], truth["cam_to_world"], strict=True)
     ]
     error = np.linalg.norm(

@@ -10,7 +10,7 @@ import numpy as np
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.readers.derive.calibration import Travel, choose_sky
-from videocontrolnet.readers.derive.projection import View, homography_flow
+from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow
 from videocontrolnet.readers.fields import Array, fill_holes
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Source:
         """[H,W] true where the files say that a pixel is not seen in the next frame."""
         return None
 
-    def view(self, t: int) -> View | None:
+    def view(self, t: int) -> Viewpoint | None:
         return None
 
     def switches(self, t: int) -> bool:

@@ -42,7 +42,8 @@ def fit_move(
     """[4,4] the move that most of the points make, by RANSAC, or None if too few agree.
 
     A flat or small body leaves part of the matrix open. That part is taken from the nearest move that keeps the body's
-    shape, as far as `lens` [4,4], from camera axes to points, tells it.
+    shape, as far as `lens` [4,4], from camera axes to points, tells it. That move is itself taken if it misses by
+    no more than `slack` tolerances more, since it drifts less along a chain.
     """
     inner = matches.targets[:, 2] > 0  # beside a silhouette, flow is less exact too
     chosen = np.flatnonzero(inner if inner.sum() >= 3 * LEAST else np.ones_like(inner))
@@ -110,7 +111,8 @@ def _solve_rigid(matches: Matches, guess: Array, lens: Array) -> Array:
     for _ in range(2):
         basis = (lens @ TWISTS @ move @ unlens)[:, :3].reshape(6, 12).T
         twist = np.linalg.lstsq(system @ basis, wanted[:, 0] - system @ (lens @ move @ unlens)[:3].ravel())[0]
-        move = procrustes(before, before @ (step := (np.eye(4) + TWISTS.T.dot(twist).T) @ move)[:3, :3].T + step[:3, 3])
+        step = (np.eye(4) + np.tensordot(twist, TWISTS, 1)) @ move
+        move = procrustes(before, before @ step[:3, :3].T + step[:3, 3])
     return lens @ move @ unlens
 
 

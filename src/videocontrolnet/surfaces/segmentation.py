@@ -85,7 +85,7 @@ class _Segmenter:
         else:
             matches = frame.matches(survey.forward(t).flow, survey.arrival(t))
             usable = survey.forward(t).visible.flatten().numpy()
-            moves = self._follow(frame, matches, usable, None if first else self._members(frame))
+            moves = self._follow(frame, matches, usable, {} if first else self._members(frame))
             if survey.exact_flow:
                 self._discover(frame, matches, usable, moves)
         flow = torch.from_numpy((matches.targets[:, :2] - matches.points[:, :2]).T * frame.shape[1])
@@ -116,7 +116,7 @@ class _Segmenter:
         frame: Thumbnail,
         matches: Matches,
         usable: NDArray[np.bool_],
-        members: dict[Body, NDArray[np.bool_]] | None,
+        members: dict[Body, NDArray[np.bool_]],
     ) -> dict[Body, Array]:
         """The next move of the world, and of each body that still moves as one and unlike the world."""
         world = self._world
@@ -124,17 +124,16 @@ class _Segmenter:
             move = Thumbnail(self._survey, frame.t + 1).camera @ np.linalg.inv(frame.camera)
         else:
             near = matches.points[:, 3]
-            votes = (1 + LOYALTY * (members[world] if members else 0)) / (1 + near / (near.mean() or 1))
-            fitted = fit_move(
-                matches.at(usable & ~frame.sky), self._moves[world], frame.lens, votes[usable & ~frame.sky], 0
-            )
+            votes = (1 + LOYALTY * members.get(world, 0)) / (1 + near / (near.mean() or 1))
+            solid = usable & ~frame.sky
+            fitted = fit_move(matches.at(solid), self._moves[world], frame.lens, votes[solid], slack=0)
             move = self._moves[world] if fitted is None else fitted
         moves, still = {world: move, self._sky: move}, matches.misses(move) < 1
         if not self._posed and (sky := usable & frame.sky).any() and still[sky].mean() < 0.9:
             fitted = fit_move(matches.at(sky), self._moves[self._sky], frame.lens)
             moves[self._sky] = move if fitted is None else fitted
-        for body in list(self._moves)[SKY + 1 :] if members else ():
-            own = members[body] & usable  # type: ignore[index]
+        for body in list(members)[SKY + 1 :]:
+            own = members[body] & usable
             fitted = fit_move(matches.at(own), self._moves[body], frame.lens)
             if fitted is None and np.count_nonzero(matches.at(own).misses(self._moves[body]) < 2) >= GLIMPSE:
                 fitted = self._moves[body]

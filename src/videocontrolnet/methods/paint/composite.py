@@ -104,7 +104,8 @@ class Compositor:
         t = self._plan.anchors[place]
         view, paint = self.views[t], self.paint(t, self._plan.layers[place])
         mixed = torch.where(dilate(_backdrop(view), 1), OWN, self._parameters.mixed)
-        known = self._clean(paint, view) * mixed.where(paint.confidence * self._band * view.size[0] < 0.95, 1)
+        on_rim = paint.confidence * self._band * view.size[0] < 0.95  # made less than a pixel from an outline
+        known = self._clean(paint, view) * mixed.where(on_rim, 1)
         known = known.clamp_min_(OWN / 2) * ramp(paint.found, (0, NEARLY))
         picture = fill(paint.picture, known, surface_guide(view.near, view.object))
         return self._overlaid(place, _Anchor(view, picture, torch.zeros_like(known)))

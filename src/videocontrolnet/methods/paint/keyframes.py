@@ -12,7 +12,7 @@ from videocontrolnet.geometry.warping import pixel_grid, resize, warp, warp_filt
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.composite import Compositor, fixed_name
 from videocontrolnet.methods.paint.inpainting import canvas_for, laid
-from videocontrolnet.methods.paint.layering import Paint, stored_name
+from videocontrolnet.methods.paint.layering import stored_name
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Plan
 from videocontrolnet.painters.protocol import Canvas, Request, Style
@@ -106,7 +106,7 @@ class Keyframing:
         keyframes, compositor = self._plan.keyframes, self.compositor
         t, wave, beneath, _ = keyframes[id]
         view, earlier = compositor.views[t], [other for other in beneath if keyframes[other].wave < wave]
-        paint: Paint = compositor.paint(t, earlier, limited=False, far_side=True)
+        paint = compositor.paint(t, earlier, limited=False, far_side=True)
         picture, hold = canvas_for(paint, view, self._band, self._parameters)
         return Canvas(compositor.light.applied(picture, view).clamp_(0, 1), hold)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from videocontrolnet.methods.paint.parameters import Parameters
-from videocontrolnet.methods.paint.quality import share
+from videocontrolnet.methods.paint.quality import ramp_number
 from videocontrolnet.surfaces.chains import Chains
 from videocontrolnet.surfaces.correspondence import Correspondence, Track, correspond, joined
 from videocontrolnet.surfaces.view import View, batched
@@ -29,7 +29,7 @@ class Lookups:
         """Anchor t's chained flow to each of those anchors, if it needs any. If `limited`, it fades with distance."""
         place = bisect_left(self._anchors, t)
         gaps = [abs(bisect_left(self._anchors, other) - place) * limited for other in times]
-        trust = [share(gap, self._parameters.reach) for gap in gaps]
+        trust = [ramp_number(gap, self._parameters.reach) for gap in gaps]
         found = self._chains.tracks(t, [other for other, part in zip(times, trust, strict=True) if part])
         if not found:
             return []

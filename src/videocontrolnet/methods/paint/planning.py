@@ -16,7 +16,7 @@ from videocontrolnet.methods.paint.anchors import choose_anchors, choose_root, i
 from videocontrolnet.methods.paint.lookups import Lookups, column
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Overlay, Plan, Planned
-from videocontrolnet.methods.paint.quality import cleanness, confidence, share
+from videocontrolnet.methods.paint.quality import cleanness, confidence, ramp_number
 from videocontrolnet.progress import Progress, Report
 from videocontrolnet.surfaces.correspondence import Correspondence
 from videocontrolnet.surfaces.overlap import overlaps
@@ -179,7 +179,9 @@ class _Cover:
             quality = (singular_values(found.jacobian)[0] / parameters.sharp).clamp_(0.02, 1) * found.track.visible
             quality *= cleanness(warp(theirs, found.lookup), own, parameters).clamp_max_(1)
             if not self._views.shot.exact_flow and not self._views.shot.solid:
-                quality *= column([share(abs(other - t), parameters.estimated_life) for other, _ in sources[part]], own)
+                quality *= column(
+                    [ramp_number(abs(other - t), parameters.estimated_life) for other, _ in sources[part]], own
+                )
             qualities.append(quality.flatten(1))
         return torch.cat(qualities)
 

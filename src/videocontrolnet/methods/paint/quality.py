@@ -11,8 +11,7 @@ def ramp(value: Tensor, ends: Ramp) -> Tensor:
     return ((value - ends[0]) / (ends[1] - ends[0])).clamp_(0, 1)
 
 
-def share(value: float, ends: Ramp) -> float:
-    """`ramp` of a number."""
+def ramp_number(value: float, ends: Ramp) -> float:
     return min(max((value - ends[0]) / (ends[1] - ends[0]), 0), 1)
 
 

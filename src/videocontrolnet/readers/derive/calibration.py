@@ -8,7 +8,7 @@ import numpy as np
 
 from videocontrolnet.geometry.edges import JUMP
 from videocontrolnet.geometry.warping import stride_for
-from videocontrolnet.readers.derive.projection import View, homography_flow, intrinsics_for, unit
+from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, intrinsics_for, unit
 from videocontrolnet.readers.fields import Array
 
 USUAL_FOCAL = 50 / 36  # of the longer side: Blender's default lens
@@ -24,7 +24,7 @@ SKY_TOLERANCE = 1e-3  # of the width
 class Facing(NamedTuple):
     """A camera that turns a Normal pass into the normals of the depth."""
 
-    view: View
+    view: Viewpoint
     misfit: float  # the median angle that remains, in radians
     focal_error: float  # as a fraction
     given: Array  # [3,N] the pass's normals that were used
@@ -41,7 +41,7 @@ class Travel(NamedTuple):
     surrounds: bool  # whether what moves so spans the picture, as scenery does and a lone object does not
 
 
-def view_from_positions(position: Array, depth: Array) -> View | None:
+def view_from_positions(position: Array, depth: Array) -> Viewpoint | None:
     """The whole perspective camera from world positions [3,H,W]. None if they lie in a plane or do not fit one."""
     x, y = _lattice(depth.shape, 0)
     x, y = (axis[np.isfinite(depth[y, x] + position[:, y, x].sum(0))] for axis in (x, y))
@@ -60,7 +60,7 @@ def view_from_positions(position: Array, depth: Array) -> View | None:
     if abs(intrinsics[2, 2] - 1) > 0.01 or np.linalg.det(rotation) < 0:
         return None
     centre = origin - np.linalg.solve(solution.T[:, :3], solution.T[:, 3] * np.median(z))
-    return View(intrinsics / intrinsics[2, 2], rotation.T, centre)
+    return Viewpoint(intrinsics / intrinsics[2, 2], rotation.T, centre)
 
 
 def fit_facing(normal: Array, depth: Array, focal: float, orthographic: bool = False) -> Facing | None:
@@ -102,7 +102,7 @@ def _face(points: "_Flat", size: tuple[int, int], focal: float, orthographic: bo
     focal_error, turn_error = _errors(information)[3], _errors(information[:3, :3]).max()
     to_camera, found, f = _rotations(p[None, :3])[0] @ turns[best], derived(p[None, 3:])[0], focal * np.exp(p[3])
     lens = None if orthographic else intrinsics_for(size, f, (p[4], p[5]))
-    view = View(lens, to_camera.T, None, float(f * turn_error + focal_error * size[0] / 8))
+    view = Viewpoint(lens, to_camera.T, None, float(f * turn_error + focal_error * size[0] / 8))
     return Facing(view, float(np.median(np.linalg.norm(to_camera @ given - found, axis=0))), focal_error, given, found)
 
 

@@ -17,7 +17,7 @@ from videocontrolnet.readers.derive.calibration import (
     fit_travel,
     view_from_positions,
 )
-from videocontrolnet.readers.derive.projection import View, intrinsics_for, normals_from_depth, transform, unit
+from videocontrolnet.readers.derive.projection import Viewpoint, intrinsics_for, normals_from_depth, transform, unit
 from videocontrolnet.readers.fields import Array, fill_holes
 from videocontrolnet.readers.source import Source, samples
 
@@ -36,7 +36,7 @@ class Lens:
     def __init__(
         self,
         source: Source,
-        stated: dict[int, View],
+        stated: dict[int, Viewpoint],
         focal: float | None,
         given: Callable[[int, str], Array | None] = lambda t, role: None,
     ) -> None:
@@ -68,7 +68,7 @@ class Lens:
                 return travel.focal, False
         return self._told, False
 
-    def _view(self, t: int) -> View | None:
+    def _view(self, t: int) -> Viewpoint | None:
         source = self._source
         stated = self._stated.get(source.numbers[t])
         if stated and stated.rotation is not None:
@@ -81,10 +81,10 @@ class Lens:
         facing = None if normal is None else fit_facing(normal, source.depth(t), self.focal, orthographic)
         if facing and facing.misfit < MAX_MISFIT:
             return facing.view
-        return stated or (View(intrinsics_for(source.size, focal)) if focal else None)
+        return stated or (Viewpoint(intrinsics_for(source.size, focal)) if focal else None)
 
 
-def to_camera_axes(normal: Array, depth: Array, view: View | None) -> Array:
+def to_camera_axes(normal: Array, depth: Array, view: Viewpoint | None) -> Array:
     """Unit normals in camera axes, 0 on sky, from those in the view's world. With no view they come from depth."""
     if view is None or view.rotation is None:
         size = (depth.shape[1], depth.shape[0])

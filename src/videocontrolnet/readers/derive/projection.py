@@ -15,7 +15,7 @@ from videocontrolnet.readers.fields import SQUARE, Array, axes
 MAX_SMOOTHING = 3.0  # pixels
 
 
-class View(NamedTuple):
+class Viewpoint(NamedTuple):
     """A camera, as far as it is known."""
 
     intrinsics: Array | None  # [3,3], None if not perspective
@@ -24,7 +24,7 @@ class View(NamedTuple):
     error: float = 0.0  # pixels by which a far point may be misplaced
 
     @classmethod
-    def posed(cls, intrinsics: Array | None, to_world: Array) -> "View":
+    def posed(cls, intrinsics: Array | None, to_world: Array) -> "Viewpoint":
         return cls(intrinsics, to_world[:3, :3], to_world[:3, 3])
 
 
@@ -100,7 +100,7 @@ def _smooth_slopes(near: Array, slopes: tuple[Array, Array], sigma: float) -> li
     ]
 
 
-def sky_homography(view: View, other: View) -> Array | None:
+def sky_homography(view: Viewpoint, other: Viewpoint) -> Array | None:
     """[3,3] from one view's pixels to the other's for points infinitely far, if both are known well enough."""
     if view.intrinsics is None or other.intrinsics is None or view.rotation is None or other.rotation is None:
         return None
@@ -120,7 +120,7 @@ def parallax_flow(depth: Array, sky: Array, parallax: Array) -> Array:
     return homography_flow(sky, *axes(*depth.shape), parallax.astype(np.float32)[:, None, None] / depth)
 
 
-def rigid_flow(depth: Array, view: View, other: View) -> Array | None:
+def rigid_flow(depth: Array, view: Viewpoint, other: Viewpoint) -> Array | None:
     """[2,H,W] the flow of a scene in which only the camera moves, if both poses are known."""
     far = sky_homography(view, other)
     if far is None or view.centre is None or other.centre is None:

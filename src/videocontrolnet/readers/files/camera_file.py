@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.readers.derive.projection import View
+from videocontrolnet.readers.derive.projection import Viewpoint
 from videocontrolnet.readers.fields import Array
 
 NAME = "camera.json"
@@ -18,7 +18,7 @@ VERSION = 1
 class CameraFile(NamedTuple):
     files: tuple[Path, ...]
     fps: Fraction | None
-    views: dict[int, View]  # by frame number
+    views: dict[int, Viewpoint]  # by frame number
     clip_ends: dict[int, float]
 
 
@@ -44,13 +44,13 @@ def read_camera_file(*folders: Path) -> CameraFile:
         raise InputError(f"Cannot read {file}: {cause}. Export it again, or remove it.") from error
 
 
-def _view(frame: dict[str, Any]) -> View:
+def _view(frame: dict[str, Any]) -> Viewpoint:
     intrinsics = None if frame["intrinsics"] is None else _matrix(frame["intrinsics"], 3)
     if frame.get("to_world") is None:
-        return View(intrinsics)
+        return Viewpoint(intrinsics)
     to_world = _matrix(frame["to_world"], 4)
     to_world[:3, :3] /= np.linalg.norm(to_world[:3, :3], axis=0)  # a scaled camera object sees the same
-    return View.posed(intrinsics, to_world)
+    return Viewpoint.posed(intrinsics, to_world)
 
 
 def _matrix(values: Any, side: int) -> Array:

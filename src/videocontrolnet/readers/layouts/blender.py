@@ -12,7 +12,7 @@ from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.cache import Cache, frames_kept
 from videocontrolnet.readers.derive.calibration import fit_travel
 from videocontrolnet.readers.derive.cameras import Lens, to_camera_axes
-from videocontrolnet.readers.derive.projection import View, parallax_flow, sky_homography
+from videocontrolnet.readers.derive.projection import Viewpoint, parallax_flow, sky_homography
 from videocontrolnet.readers.derive.repair import Donors, invert, mend_outlines, move_sky, outline_donors
 from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.fields import Array
@@ -110,7 +110,7 @@ class BlenderSource(Source):
     def surface(self, t: int) -> tuple[Array, Array]:
         return self._surface(t)
 
-    def view(self, t: int) -> View | None:
+    def view(self, t: int) -> Viewpoint | None:
         return self._lens.view(t)
 
     def switches(self, t: int) -> bool:

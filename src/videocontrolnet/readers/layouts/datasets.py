@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.readers.derive.projection import View, intrinsics_for
+from videocontrolnet.readers.derive.projection import Viewpoint, intrinsics_for
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files.arrays import IMAGES, SINTEL_TAG, check_same_size, measure, read_array
 from videocontrolnet.readers.files.sequences import damaged, numbered_files, sequences, subfolders
@@ -85,7 +85,7 @@ def _files(folder: Path, suffixes: Collection[str]) -> Files:
     return numbered_files(folder, suffixes) if folder.is_dir() and sequences(folder, suffixes) else {}
 
 
-def _posed(view: View, to_camera: Array) -> View:
+def _posed(view: Viewpoint, to_camera: Array) -> Viewpoint:
     return view._replace(rotation=to_camera[:3, :3].T, centre=-to_camera[:3, :3].T @ to_camera[:3, 3])
 
 
@@ -111,7 +111,9 @@ def _table(file: Path, columns: int) -> Array:
 class _Sintel(PassFiles):
     """A frame with no occlusion mask has its occlusion derived."""
 
-    def __init__(self, frames: Path, passes: dict[str, Files], views: dict[int, View], masks: dict[str, Files]) -> None:
+    def __init__(
+        self, frames: Path, passes: dict[str, Files], views: dict[int, Viewpoint], masks: dict[str, Files]
+    ) -> None:
         super().__init__("MPI Sintel", frames, passes, views, None)
         self._masks = masks if "flow" in self.passes else {kind: {} for kind in masks}
         for file in (file for files in self._masks.values() for file in files.values()):
@@ -135,13 +137,13 @@ def _sintel(frames: Path) -> Source:
     cameras = files("camdata_left", ".cam")
     views = {number: _sintel_camera(file) for number, file in cameras.items()}
     for number in passes["colour"].keys() - cameras.keys() if cameras else ():
-        views[number] = View(views[min(cameras, key=lambda other: abs(other - number))].intrinsics)
+        views[number] = Viewpoint(views[min(cameras, key=lambda other: abs(other - number))].intrinsics)
     source = _Sintel(frames, passes, views, {kind: files(kind, ".png") for kind in ("occlusions", "invalid")})
     source.files += tuple(cameras.values())
     return source
 
 
-def _sintel_camera(file: Path) -> View:
+def _sintel_camera(file: Path) -> Viewpoint:
     try:
         with file.open("rb") as stream:
             data = stream.read(173)
@@ -150,7 +152,7 @@ def _sintel_camera(file: Path) -> View:
     if len(data) != 172 or not data.startswith(SINTEL_TAG) or not np.isfinite(np.frombuffer(data[4:], "<f8")).all():
         raise damaged(file, "it is not a Sintel camera, or is truncated")
     values = np.frombuffer(data[4:], "<f8")
-    return _posed(View(values[:9].reshape(3, 3)), values[9:].reshape(3, 4))
+    return _posed(Viewpoint(values[:9].reshape(3, 3)), values[9:].reshape(3, 4))
 
 
 class _VirtualKitti(PassFiles):
@@ -160,11 +162,11 @@ class _VirtualKitti(PassFiles):
         return super().decode_depth(file, values) / 100  # from centimetres
 
 
-def _vkitti_view(frames: Files) -> View:
+def _vkitti_view(frames: Files) -> Viewpoint:
     """The documented lens. Frames of another size are taken for resized, but not trusted to place the sky."""
     size = measure(next(iter(frames.values())))
     scale = np.diag([size[0] / VKITTI_SIZE[0], size[1] / VKITTI_SIZE[1], 1])
-    return View(scale @ VKITTI_INTRINSICS, error=0 if size == VKITTI_SIZE else np.inf)
+    return Viewpoint(scale @ VKITTI_INTRINSICS, error=0 if size == VKITTI_SIZE else np.inf)
 
 
 def _vkitti_1(frames: Path) -> Source:
@@ -199,7 +201,7 @@ def _vkitti_2(frames: Path) -> Source:
     texts = find("intrinsic.txt"), find("extrinsic.txt")
     views = dict.fromkeys(passes["colour"], _vkitti_view(passes["colour"]))
     for number, seen_by, fx, fy, cx, cy in _table(texts[0], 6):
-        views |= {int(number): View(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))} if seen_by == camera else {}
+        views |= {int(number): Viewpoint(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))} if seen_by == camera else {}
     for row in _table(texts[1], 18):
         if row[1] == camera and row[0] in views:
             views[int(row[0])] = _posed(views[int(row[0])], row[2:].reshape(4, 4))
@@ -228,7 +230,9 @@ class _TartanAir(PassFiles):
         first = min(passes["colour"]) if len(table) == len(passes["colour"]) else 0  # cut to the frames, or whole
         if len(table) and (len(table) <= max(passes["colour"]) - first or not table[:, 3:].any(1).all()):
             raise InputError(f"{poses} has {len(table)} lines, but needs a pose for every frame; copy it again.")
-        views = {n: _tartanair_view(lens, table[n - first]) if len(table) else View(lens) for n in passes["colour"]}
+        views = {
+            n: _tartanair_view(lens, table[n - first]) if len(table) else Viewpoint(lens) for n in passes["colour"]
+        }
         super().__init__("TartanAir", run, passes, views, None)
         self.files += (poses,) * poses.is_file()
         if passes["flow"] and self.file("flow", 0).suffix.lower() == ".png":
@@ -243,7 +247,7 @@ class _TartanAir(PassFiles):
         return read_array(self.file("occlusion" if "occlusion" in self.passes else "flow", t))[0] != 0
 
 
-def _tartanair_view(intrinsics: Array, pose: Array) -> View:
+def _tartanair_view(intrinsics: Array, pose: Array) -> Viewpoint:
     axis, real = np.split(pose[3:] / np.linalg.norm(pose[3:]), [3])
     skew = np.cross(np.eye(3), axis)
-    return View(intrinsics, (np.eye(3) + 2 * real * skew + 2 * skew @ skew) @ NED, pose[:3])
+    return Viewpoint(intrinsics, (np.eye(3) + 2 * real * skew + 2 * skew @ skew) @ NED, pose[:3])

@@ -8,7 +8,7 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.readers.cache import Cache, frames_kept
 from videocontrolnet.readers.derive.calibration import fit_travel
 from videocontrolnet.readers.derive.cameras import Lens
-from videocontrolnet.readers.derive.projection import View, homography_flow, rigid_flow, sky_homography
+from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, rigid_flow, sky_homography
 from videocontrolnet.readers.derive.repair import move_sky
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files.arrays import check_same_size, measure, read_array
@@ -44,7 +44,7 @@ class PassFiles(Source):
     sky_depth = SKY_DEPTH
 
     def __init__(
-        self, layout: str, path: Path, passes: dict[str, Files], views: dict[int, View], focal: float | None
+        self, layout: str, path: Path, passes: dict[str, Files], views: dict[int, Viewpoint], focal: float | None
     ) -> None:
         super().__init__(layout, path)
         self.passes = passes = {name: files for name, files in passes.items() if files}
@@ -82,7 +82,7 @@ class PassFiles(Source):
     def hidden(self, t: int) -> Array | None:
         return self._hidden(t)
 
-    def view(self, t: int) -> View | None:
+    def view(self, t: int) -> Viewpoint | None:
         return self.lens.view(t)
 
     def likely_cuts(self) -> list[int]:

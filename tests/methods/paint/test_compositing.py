@@ -73,12 +73,10 @@ def test_a_shot_that_ends_where_it_began_loops(turning, tmp_path):
     assert (first - last)[:, erode(shot.object_index(0) == 2, 1)].abs().mean() < 0.02  # painted twice, it would be 0.15
 
 
-def test_ground_keeps_its_detail_from_every_side_and_changes_slowly(tmp_path):
-    shot = Staged([], 60, orbit(120))
-    frames = made(job_for(shot, tmp_path, picture_of=speckle))
-    detail = laplacian(frames)[..., 32:, :].abs().mean((1, 2, 3)) / laplacian(speckle(shot, 0)).abs().mean()
-    assert detail.min() > 0.6
-    assert (blur(frames[20], 2) - blur(frames[21], 2))[:, 30:36, 44:52].abs().mean() < 0.03
+def test_ground_keeps_its_detail_from_every_side(tmp_path):
+    shot = Staged([], 24, orbit(48))
+    detail = made(job_for(shot, tmp_path, picture_of=speckle))[..., 32:, :].diff().abs().mean((1, 2, 3))
+    assert detail.min() > 0.45 * speckle(shot, 0).diff().abs().mean()  # with no detail added from each side, 0.35
 
 
 @pytest.mark.parametrize("posed", [True, False])

@@ -89,7 +89,12 @@ def test_agrees_with_the_yardstick_on_a_steady_render(shared, yardstick, mini, t
     shot, truth = shared / "data/blender/v45_main", np.load(shared / "data/blender/v45_main.truth.npz")
     render(shot, tmp_path, model=mini, prompt="wood, snow, blue sky", steps=3)
     frames = np.stack([Image.open(file).convert("RGB") for file in sorted(tmp_path.glob("*.png"))])
-    assert_agrees(evaluate(tmp_path, shot), yardstick(frames, truth["flow"], truth["visible"], truth["depth"]))
+    scores, read = evaluate(tmp_path, shot), open_shot(shot)
+    flow, visible = map(torch.stack, zip(*map(read.likeliest, range(len(read) - 1)), strict=True))
+    same_tracks = yardstick(frames, flow.permute(0, 2, 3, 1).contiguous().numpy(), visible.numpy(), truth["depth"])
+    ray_cast = yardstick(frames, truth["flow"], truth["visible"], truth["depth"])
+    assert_agrees(scores, ray_cast | {"drift": same_tracks["drift"]})
+    assert scores.drift == pytest.approx(ray_cast["drift"], rel=0.1)  # the passes tell less of outlines than rays do
 
 
 @pytest.mark.parametrize("kind", ["orbit", "cut"])

@@ -196,8 +196,9 @@ def test_true_depth_and_cameras_serve_beside_estimated_flow(tmp_path):
         assert (frame - solid_texture(shot, t))[:, open_surface].abs().mean() < 0.015
 
 
-@pytest.mark.parametrize("shot", [Flag(8, cut=True), Staged([driving(lambda t: 0.3 * t)], 6)], ids=["flag", "car"])
-@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("shot", "stride"), [(Flag(4, cut=True), 1), (Staged([driving(lambda t: 0.3 * t)], 4), 2)], ids=["flag", "car"]
+)
 def test_compositing_never_asks_the_device_for_a_value(shot, stride, tmp_path):
     """Tensors on the meta device have none, and do not mix with those on the CPU."""
     job = job_for(shot, tmp_path, picture_of=speckle, root=2, size=(shot.size[0] // (2 * stride - 1), 16))

@@ -13,6 +13,7 @@ from PIL import Image
 from videocontrolnet.apps.cli import main
 from videocontrolnet.errors import InputError, OutputError, SettingsError
 from videocontrolnet.geometry.warping import inside, pixel_grid
+from videocontrolnet.readers import open_shot
 from videocontrolnet.scenes import generate_shot, save_shot
 from videocontrolnet.shot import Motion, Shot
 from videocontrolnet.workflows.evaluate import evaluate

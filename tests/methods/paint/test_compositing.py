@@ -138,13 +138,18 @@ def test_alpha_edges_have_the_objects_own_colour(tmp_path):
     shot = Staged([Body(JUG, lambda t: pose(yaw=0.2 * t))], 12)
     depth = shot.depth
     shot.depth = lambda t: depth(t).where(shot.object_index(t) == 2, torch.inf)
-    shot.alpha, shot.passes = lambda t: blur(shot.depth(t).isfinite().float()[None], 1)[0], shot.passes | {"alpha"}
+    shot.alpha, shot.passes = (
+        lambda t: blur(shot.depth(t).isfinite().float()[None], 1)[0].sub(0.35).clamp_min(0) / 0.65,
+        shot.passes | {"alpha"},
+    )
 
     def on_green(shot, t):
         return torch.stack([shot.alpha(t), 1 - shot.alpha(t), 0 * shot.alpha(t)])
 
     for t, frame in enumerate(made(job_for(shot, tmp_path, picture_of=on_green))):
         assert frame[1, shot.alpha(t) > 0].max() < 0.1  # as painted, the edge has up to 0.9
+        assert frame[0, shot.alpha(t) > 0].min() > 0.85
+        assert not frame[:, shot.alpha(t) == 0].any()
 
 
 def test_a_shot_much_larger_than_the_painter_has_crisp_outlines_and_no_hole(tmp_path):

@@ -81,7 +81,8 @@ class Compositor:
             span = list(group)
             if span[0] in fixed:
                 picture = next(iter(self._store.load(fixed_name(span[0])).values())).to(self.views.device)
-                yield self._cut_out(picture, self.views.passes(span[0]))[0]
+                passes = self.views.passes(span[0])
+                yield (_bled(picture, passes) * (passes.alpha > 0) if self._transparent else picture)[0]
                 continue
             ends = {self._plan.anchors[place]: self._anchor(place) for place in places}
             chained = [self._chained(end, span) for end in ends] if self.views.deforming(span[0], span[-1]) else []
@@ -168,8 +169,11 @@ class Compositor:
         """Those frames at the shot's size, lit, and with soft silhouettes."""
 
         def finish(picture: Tensor, passes: Passes, unmoved: Tensor | float) -> Tensor:
-            picture = self._cut_out(self.light.applied(picture, passes), passes)
-            return antialias(picture, passes.near, passes.rim).lerp_(picture, unmoved).clamp_(0, 1)
+            picture = self.light.applied(picture, passes)
+            if self._transparent:  # so that softening takes nothing from the backdrop
+                picture = _bled(picture, passes)
+            picture = antialias(picture, passes.near, passes.rim).lerp_(picture, unmoved).clamp_(0, 1)
+            return picture * (passes.alpha > 0)
 
         if (stride := self.views.stride) == 1:
             yield from finish(paint, view, unmoved)
@@ -179,13 +183,6 @@ class Compositor:
         ):
             passes = self.views.passes(t)
             yield from finish(upsample(picture, thin, torch.cat([passes.near, passes.object], 1), stride), passes, 0)
-
-    def _cut_out(self, picture: Tensor, view: Passes) -> Tensor:
-        """On transparent film, the objects' own colour out to their soft edges, and black beyond."""
-        if not self._transparent:
-            return picture
-        backdrop = _backdrop(view)
-        return fill(picture, 1 - backdrop.float(), 0 * view.near) * (view.alpha > 0)
 
     def _checked(self, found: Correspondence, view: View, sources: Sequence[View]) -> Correspondence:
         """With less visibility where estimated flow has led from one colour of the shot to another."""
@@ -201,3 +198,8 @@ class Compositor:
 def _backdrop(view: Passes) -> Tensor:
     """[B,1,H,W] the pixels of transparent film, with those that an object only brushes."""
     return (erode(view.alpha, SOFT_EDGE) == 0) & ((view.near == 0) | (view.alpha < 0.5))
+
+
+def _bled(picture: Tensor, passes: Passes) -> Tensor:
+    """With the objects' own colour continued over transparent film, and so out to their soft edges."""
+    return fill(picture, 1 - _backdrop(passes).float(), 0 * passes.near)

@@ -73,6 +73,11 @@ class Views:
         return self.deforming(t, t) or bool((self.bodies.ids[t, SKY + 1 :] >= 0).any())
 
     @cached_property
+    def one_world(self) -> bool:
+        """Whether the camera relates every frame to every other, across cuts too."""
+        return len(self.bodies.ids[:, WORLD].unique()) == 1
+
+    @cached_property
     def _grid(self) -> Tensor:
         return pixel_grid(*self.size[::-1], self.device)[None]
 

@@ -41,9 +41,7 @@ class Lookups:
 
     def correspond(self, t: int, sources: Sequence[View], chained: Sequence[Track]) -> Correspondence:
         target, source = self.views[t], batched(sources)
-        by_rest = bool(target.rest.shape[1]) and (
-            self.views.moving(t) or bool((source.ids[:, 0] != target.ids[0, 0]).any())
-        )
+        by_rest = self.views.moving(t) or not self.views.one_world
         return correspond(target, source, joined(chained) if chained else None, by_rest, self.views.slip)
 
     def batches(self, count: int) -> Iterator[slice]:

@@ -37,6 +37,13 @@ class Picture(NamedTuple):
     path: str
 
 
+class NamedPass(NamedTuple):
+    """The layer, channels or file name that hold a pass."""
+
+    role: str
+    name: str
+
+
 def _weighted(text: str) -> tuple[str, float]:
     found = re.fullmatch(r"(.+):(-?\d*\.?\d+)", text)
     return (found[1], float(found[2])) if found else (text, 1.0)
@@ -55,7 +62,7 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _frames(text: str) -> tuple[int, int]:
-    found = _match(r"(\d+)(?:-(\d+))?", text, "A-B, such as 10-20")
+    found = _match(r"(-?\d+)(?:-(-?\d+))?", text, "A-B, such as 10-20")
     return int(found[1]), int(found[2] or found[1])
 
 
@@ -64,8 +71,13 @@ def _rate(text: str) -> Fraction:
 
 
 def _picture(text: str) -> Picture:
-    found = _match(r"(\d+)[:=](.+)", text, "FRAME:FILE, such as 12:retouched.png")
+    found = _match(r"(-?\d+)[:=](.+)", text, "FRAME:FILE, such as 12:retouched.png")
     return Picture(int(found[1]), str(Path(found[2]).expanduser()))
+
+
+def _named_pass(text: str) -> NamedPass:
+    found = _match(r"(\w+)=(.+)", text, "ROLE=NAME, such as depth=Z")
+    return NamedPass(found[1].lower(), found[2])
 
 
 def _joined(separator: str) -> Callable[[tuple[Any, ...]], str]:
@@ -78,7 +90,7 @@ def _setting(default: T, help: str, **metadata: Any) -> T:
 
 def flag(name: str) -> str:
     """The command line's name for a field."""
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -91,7 +103,7 @@ class _Checked:
             if value is None:
                 continue
             if spec.metadata.get("repeat"):
-                items = [value] if isinstance(value, str | int | Control | Lora | Picture) else value
+                items = [value] if isinstance(value, str | int | Control | Lora | NamedPass | Picture) else value
                 value = tuple(_check(spec.name, item, **spec.metadata) for item in items)
             else:
                 value = _check(spec.name, value, **spec.metadata)
@@ -126,6 +138,15 @@ class ShotSettings(_Checked):
     depth_model: str = _setting(
         "depth-anything/Depth-Anything-V2-Small-hf", "Estimates depth when the shot has none.", metavar="PATH|HUB_ID"
     )
+    pass_: tuple[NamedPass, ...] = _setting(
+        (),
+        "Which layer, channels or file name hold depth, normal, flow or another pass. Repeat for several.",
+        repeat=True,
+        parse=_named_pass,
+        show=_joined("="),
+        metavar="ROLE=NAME",
+    )
+    flow_convention: str | None = _setting(None, "The axes, direction and units of the flow, if its files do not say.")
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,21 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.errors import SettingsError, VcnError
 from videocontrolnet.output.fingerprints import digest
 from videocontrolnet.output.recipe import VIDEO_SUFFIXES
 from videocontrolnet.progress import Progress, Report, ignore
-from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, expect, several
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
-from videocontrolnet.workflows.render import Renderer
+from videocontrolnet.workflows.render import Renderer, check_output, chosen
 
 SLUG_LENGTH = 40
 
@@ -45,27 +45,33 @@ class _Cancelled(BaseException):
 
 
 def render_dataset(
-    shots: Iterable[str | Path],
+    shots: str | Path | Iterable[str | Path],
     out: str | Path,
-    settings: Settings,
+    settings: Settings | None = None,
     *,
-    prompts: Sequence[str] = (),
-    seeds: Sequence[int] = (),
-    model: Model | ModelSettings,
+    prompts: str | Iterable[str] = (),
+    seeds: int | Iterable[int] = (),
+    model: Model | ModelSettings | str | Path = "sd15",
     shot_settings: ShotSettings | None = None,
     overwrite: bool = False,
     report: Report = ignore,
     team: Team | None = None,
+    **overrides: Any,
 ) -> list[Outcome]:
     """Render each shot with each prompt and seed (default: the settings' own) into `out`/shot/prompt-seed.
 
     A run that fails does not stop the others, unless it is the model that cannot be loaded. With a `team`, each run
-    goes to the first rank that is free, and every rank gets all the outcomes, in order.
+    goes to the first rank that is free, and every rank gets all the outcomes, in order. The other arguments are
+    `render`'s.
     """
-    team = team or Team()
-    for seed in seeds:
-        replace(settings, seed=seed)  # refuses one that is out of range
-    items = plan(shots, Path(out), prompts or [settings.prompt], seeds or [settings.seed], settings.format)
+    settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
+    check_output(out, overwrite)
+    expect("team", team, Team | None, "what Team.join() gave")
+    expect("report", report, Callable, "a function that takes a Progress")
+    team, paths = team or Team(), several(shots)
+    for path in paths:
+        expect("A shot of a data set", path, str | os.PathLike, "its path")
+    items = plan(paths, Path(out), *settings.crossed(prompts, seeds), settings.format)
     renderer = Renderer(model, shot_settings, report=partial(_relay, report))
     opened: dict[Path, Shot] = {}
     outcomes = []

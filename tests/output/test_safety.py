@@ -264,8 +264,8 @@ def test_the_first_format_of_record_is_read(tmp_path):
         "[]",
         '{"format": 3, "settings": {}}',
         '{"format": 1, "settings": {"sede": 1}}',
-        '{"format": 1, "settings": {"seed": "1"}}',
-        '{"format": 1, "settings": {"control": "depth"}}',
+        '{"format": 1, "settings": {"seed": "one"}}',
+        '{"format": 1, "settings": {"control": 3}}',
         '{"format": 1, "settings": {"picture": ["a.png"]}}',
     ],
 )

@@ -1,6 +1,7 @@
 """Stable Diffusion and ControlNet behind the `Model` protocol. The only package that imports diffusers."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from videocontrolnet.settings import ModelSettings
@@ -9,13 +10,12 @@ if TYPE_CHECKING:
     from videocontrolnet.diffusion.protocols import Model
 
 
-def load_model(model: str | ModelSettings = "sd15", **overrides: Any) -> "Model":
+def load_model(model: str | Path | ModelSettings = "sd15", **overrides: Any) -> "Model":
     """Load a preset, a diffusers folder, a checkpoint file or a hub id. `overrides` are fields of `ModelSettings`."""
     from videocontrolnet.models.presets import PRESETS
     from videocontrolnet.models.sources import locate
 
-    settings = model if isinstance(model, ModelSettings) else ModelSettings(model=str(model))
-    settings = replace(settings, **overrides) if overrides else settings
+    settings = settings_for(model, overrides)
     preset = PRESETS.get(settings.model)
     source = locate(preset.source if preset else settings.model, "--model")
 
@@ -24,3 +24,8 @@ def load_model(model: str | ModelSettings = "sd15", **overrides: Any) -> "Model"
 
     loaded = assemble(source, settings)
     return Hosted(loaded) if loaded.device.type == "mps" else loaded
+
+
+def settings_for(model: Any, overrides: Mapping[str, Any]) -> ModelSettings:
+    """Of a model that is given by its name, its path or its settings."""
+    return (model if isinstance(model, ModelSettings) else ModelSettings(model=model)).overridden(overrides)

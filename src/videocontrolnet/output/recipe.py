@@ -3,34 +3,23 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import Field, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from videocontrolnet.errors import InputError, SettingsError
-from videocontrolnet.settings import Lora, ModelSettings, Picture, Settings, ShotSettings, flag
+from videocontrolnet.settings import DECLARED, Lora, ModelSettings, Picture, Settings, ShotSettings, flag
 
 FORMAT = 2  # of run.json and the work beside it. Fields may be added; a change of meaning raises it.
 PROGRAM = "videocontrolnet"
-PATH_FIELDS = ("model", "controlnet", "tiny_vae", "lora", "depth_model", "keep_mask", "picture")
 VIDEO_SUFFIXES = {"h264": ".mp4", "prores": ".mov"}  # of an output that is named for its --format
 
 AnySettings = Settings | ModelSettings | ShotSettings
-_FIELDS = {spec.name: spec for group in get_args(AnySettings) for spec in fields(group)}
-
-
-def spelled(spec: Field[Any], value: Any) -> Any:
-    """A field's value as JSON that the settings take back."""
-    if value is None:
-        return None
-    show = spec.metadata.get("show", str) if "parse" in spec.metadata else lambda item: item
-    return [show(item) for item in value] if spec.metadata.get("repeat") else show(value)
 
 
 def recipe(*groups: AnySettings, paths: Callable[[str, str], str] = lambda _, path: portable(path)) -> dict[str, Any]:
     """Every field of the settings, by name. `paths` spells a local path, given its field's name and the path."""
-    values = {spec.name: getattr(group, spec.name) for group in groups for spec in fields(group)}
-    return {name: spelled(_FIELDS[name], _with_paths(name, value, _local(paths))) for name, value in values.items()}
+    values = {spec.name: getattr(group, spec.name) for group in groups for spec in group.declared()}
+    return {name: DECLARED[name].spelled(_with_paths(name, value, _local(paths))) for name, value in values.items()}
 
 
 def portable(path: str | Path, beside: Path = Path()) -> str:
@@ -70,36 +59,19 @@ def read_recipe(file: Path, given: dict[str, Any]) -> dict[str, Any]:
     method = given.get("method")
     values = {}
     for name, value in stored.items():
-        spec = _checked(file, name, value)
-        if value is not None and (method is None or spec.metadata.get("method", method) == method):
-            if name in PATH_FIELDS and "parse" in spec.metadata:
-                try:
-                    value = [spec.metadata["parse"](item) for item in value]
-                except SettingsError as error:
-                    raise InputError(f"{file}: {name}: {error}") from None
-            values[name] = _with_paths(name, value, lambda name, path: _found(file, name, path))
+        if name not in DECLARED:
+            raise InputError(f"{file} has a setting {name!r} that this version does not know; remove it, or upgrade.")
+        if value is not None and (method is None or DECLARED[name].method in (None, method)):
+            try:
+                accepted = DECLARED[name].accepted(value, name)
+            except SettingsError as error:  # a record may have been edited by hand
+                raise InputError(f"{file}: {error}") from None
+            values[name] = _with_paths(name, accepted, lambda name, path: _found(file, name, path))
     return values | given
 
 
-def _checked(file: Path, name: str, value: Any) -> Field[Any]:
-    """A record may have been edited by hand."""
-    if name not in _FIELDS:
-        raise InputError(f"{file} has a setting {name!r} that this version does not know; remove it, or upgrade.")
-    spec = _FIELDS[name]
-    kind = (get_args(spec.type) or (spec.type,))[0]
-    kinds = {"fps": (str, int, float)}.get(name) or (
-        (str,) if "parse" in spec.metadata else (float, int) if kind is float else (kind,)
-    )
-    repeat = spec.metadata.get("repeat", False)
-    items = value if isinstance(value, list) else [value]
-    if value is not None and (isinstance(value, list) != repeat or any(type(item) not in kinds for item in items)):
-        wanted = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}[kinds[0]]
-        raise InputError(f"{file}: {name} is {json.dumps(value)}; give {'a list, each ' * repeat}{wanted}.")
-    return spec
-
-
 def _with_paths(name: str, value: Any, change: Callable[[str, str], str]) -> Any:
-    if name not in PATH_FIELDS or value is None:
+    if not DECLARED[name].path or value is None:
         return value
     if isinstance(value, Lora):
         return value._replace(source=change(name, value.source))

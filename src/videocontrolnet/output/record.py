@@ -18,7 +18,7 @@ from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, flag
 from videocontrolnet.shot import Shot
 
 # These change a frame by rounding at most, or belong to the output, which says for itself what matters to it.
-FREE = ("batch", "device", "compile", "safety_checker", "frames", "fps", "format")
+FREE = ("batch", "device", "compile", "safety_checker", "frames", "fps", "format", "sound")
 LIBRARIES = (PROGRAM, "torch", "diffusers", "transformers")
 
 
@@ -68,7 +68,7 @@ class Record:
                     if name == "shot"
                     else f"with another {flag(name)}"
                 )
-        for name in ("format", "fps", "frames"):
+        for name in ("format", "fps", "frames", "sound"):
             if earlier.output.get(name) != self.output.get(name):
                 return f"with another {flag(name)}"
         return "with other settings"

@@ -13,6 +13,8 @@ from videocontrolnet.scenes.kinds import BUILDERS
 from videocontrolnet.scenes.raycast import Cameras, Hits, Solids, cast, first_hit, per_ray, rotate
 from videocontrolnet.scenes.shading import plain_render
 from videocontrolnet.scenes.world import Scene
+from videocontrolnet.settings import Setting
+from videocontrolnet.settings.spelling import SIZE
 from videocontrolnet.shot import Camera, Motion, Shot
 
 KINDS = tuple(BUILDERS)
@@ -24,7 +26,9 @@ def generate_shot(kind: str, frames: int = 24, size: tuple[int, int] = (256, 144
 
     Frame t is the same whatever the length, except that a dolly's zoom and the cut are fitted to the length.
     """
-    if kind not in BUILDERS:
+    frames, seed = Setting("frames", int).accepted(frames, "frames"), Setting("seed", int).accepted(seed, "seed")
+    size = Setting("size", tuple[int, int], spelling=SIZE).accepted(size, "size")
+    if kind not in KINDS:
         raise SettingsError(f"There is no generated shot called {kind!r}; choose from {', '.join(KINDS)}.")
     if frames < 1 or min(size) < 1:
         raise SettingsError(f"A generated shot needs a positive length and size, not {frames} frames of {size}.")

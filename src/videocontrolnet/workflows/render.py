@@ -1,11 +1,11 @@
 """The one path from a shot to written frames."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,14 +21,14 @@ from videocontrolnet.output.record import Inputs, Record, describe
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, Target, target_for
 from videocontrolnet.progress import Report, ignore
-from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.settings import DECLARED, ModelSettings, Settings, ShotSettings, expect
+from videocontrolnet.settings.declaring import refuse_unknown
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 from videocontrolnet.workflows.continuing import bordering_frames
 from videocontrolnet.workflows.keeping import Keeper
 
 logger = logging.getLogger(__name__)
-Group = TypeVar("Group", Settings, ModelSettings, ShotSettings)
 
 
 def render(
@@ -50,6 +50,7 @@ def render(
     rank makes the call.
     """
     settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
+    check_output(out, overwrite)
     renderer = Renderer(model, shot_settings, team, report)
     return renderer.render(renderer.open(shot), Path(out), settings, overwrite)
 
@@ -61,18 +62,24 @@ def chosen(
     overrides: dict[str, Any],
 ) -> tuple[Settings, Model | ModelSettings, ShotSettings]:
     """The three groups of settings, each with its own fields of the overrides."""
-    overrides = dict(overrides)
-    settings = _overridden(settings or Settings(), overrides)
-    shot_settings = _overridden(shot_settings or ShotSettings(), overrides)
-    if isinstance(model, str | Path):
-        model = ModelSettings(model=str(model))
-    if isinstance(model, ModelSettings):
-        model = _overridden(model, overrides)
-    for name in overrides:
-        if hasattr(ModelSettings, name):
-            raise SettingsError(f"The model is loaded already; give {name} to load_model instead.")
-        raise SettingsError(f"There is no setting called {name}.")
-    return settings, model, shot_settings
+    expect("settings", settings, Settings | None, "a Settings, or its fields as keywords")
+    expect("shot_settings", shot_settings, ShotSettings | None, "a ShotSettings, or its fields as keywords")
+    refuse_unknown(overrides, list(DECLARED))
+    for_model = ModelSettings.own(overrides)
+    if not isinstance(getattr(model, "settings", None), ModelSettings):
+        model = models.settings_for(model, for_model)
+    elif for_model:
+        raise SettingsError(f"The model is loaded already; give {', '.join(for_model)} to load_model instead.")
+    return (
+        (settings or Settings()).overridden(Settings.own(overrides)),
+        model,
+        (shot_settings or ShotSettings()).overridden(ShotSettings.own(overrides)),
+    )
+
+
+def check_output(out: str | Path, overwrite: bool) -> None:
+    expect("out", out, str | PathLike, "a path")
+    expect("overwrite", overwrite, bool, "True or False")
 
 
 class Renderer:
@@ -85,6 +92,8 @@ class Renderer:
         team: Team | None = None,
         report: Report = ignore,
     ) -> None:
+        expect("team", team, Team | None, "what Team.join() gave")
+        expect("report", report, Callable, "a function that takes a Progress")
         self.model = None if isinstance(model, ModelSettings) else model
         self.model_settings = model if isinstance(model, ModelSettings) else model.settings
         self.shot_settings, self.team, self.report = shot_settings or ShotSettings(), team or Team(), report
@@ -93,6 +102,7 @@ class Renderer:
         self._checked: dict[str, str] = {}
 
     def open(self, shot: Shot | str | Path) -> Shot:
+        expect("shot", shot, Shot | str | PathLike, "a path or a Shot")
         return shot if isinstance(shot, Shot) else readers.open_shot(shot, self.shot_settings)
 
     def render(self, shot: Shot, out: Path, settings: Settings, overwrite: bool = False) -> Result:
@@ -166,11 +176,6 @@ def choices(job: Job) -> dict[str, Any]:
         "dtype": str(job.model.dtype).removeprefix("torch."),
     }
     return job.used
-
-
-def _overridden(group: Group, overrides: dict[str, Any]) -> Group:
-    """The group with its own fields taken out of the overrides."""
-    return replace(group, **{spec.name: overrides.pop(spec.name) for spec in fields(group) if spec.name in overrides})
 
 
 def check_settings(shot: Shot, settings: Settings) -> None:

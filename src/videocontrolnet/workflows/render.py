@@ -57,7 +57,7 @@ def render(
 
 def chosen(
     settings: Settings | None,
-    model: Model | ModelSettings | str | Path,
+    model: Any,
     shot_settings: ShotSettings | None,
     overrides: dict[str, Any],
 ) -> tuple[Settings, Model | ModelSettings, ShotSettings]:

@@ -55,6 +55,10 @@ class Saving:
         self.store = Store(target.work.store)
 
     @property
+    def record(self) -> Record:
+        return self._claim.record
+
+    @property
     def missing(self) -> list[int]:
         return self._claim.missing
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from videocontrolnet.errors import OutputError
@@ -20,9 +20,9 @@ class Store:
         return self._path(name).exists()
 
     def load(self, name: str) -> dict[str, Tensor]:
-        """On the CPU."""
+        """On the CPU. They are read and not mapped, since Windows cannot replace or delete a mapped file."""
         try:
-            return load_file(self._path(name))
+            return load(self._path(name).read_bytes())
         except SafetensorError as error:
             raise OutputError(f"{self._path(name)} is damaged; delete it and run the same command again.") from error
 

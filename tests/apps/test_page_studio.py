@@ -14,15 +14,16 @@ from videocontrolnet.scenes import save_shot
 pytestmark = pytest.mark.slow
 pytest.importorskip("gradio")
 
-from videocontrolnet.apps.page.form import FIELDS, Choice, Form  # noqa: E402
+from videocontrolnet.apps.page.form import Choice, Form  # noqa: E402
 from videocontrolnet.apps.page.studio import Studio  # noqa: E402
+from videocontrolnet.settings import DECLARED  # noqa: E402
 
 QUICK = Choice(Settings(steps=1, size=(32, 32), frames=(2, 3)), ModelSettings("mini", device="cpu"), ShotSettings())
 
 
 def read(**typed):
     form = Form()
-    form.add(FIELDS)
+    form.add(DECLARED)
     return form.read({control: typed.get(name, control.value) for name, control in form.items()})
 
 

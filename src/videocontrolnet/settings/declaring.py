@@ -50,10 +50,6 @@ class Setting(NamedTuple):
         return get_args(inner) if get_origin(inner) is Literal else ()
 
     @property
-    def metadata(self) -> dict[str, Any]:
-        return {"choices": self.choices}
-
-    @property
     def bounds(self) -> tuple[float, float] | None:
         limits = (get_args(each)[1] for each in _unwrapped(self.annotation) if get_origin(each) is Annotated)
         return next(((limit.ge, limit.le) for limit in limits), None)

@@ -10,8 +10,6 @@ from videocontrolnet.models.presets import PRESETS
 from videocontrolnet.settings import DECLARED, GROUPS, ModelSettings, Setting, Settings, ShotSettings, flag
 from videocontrolnet.settings.declaring import Group
 
-FIELDS = DECLARED
-
 
 class Choice(NamedTuple):
     settings: Settings

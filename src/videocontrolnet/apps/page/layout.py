@@ -10,11 +10,11 @@ from typing import Any
 import gradio as gr
 
 from videocontrolnet.apps.commands.preview import LOOKS, render_command
-from videocontrolnet.apps.page.form import FIELDS, Choice, Form, number
+from videocontrolnet.apps.page.form import Choice, Form, number
 from videocontrolnet.apps.page.studio import Cancelled, Studio, shot_path
 from videocontrolnet.apps.terminal import explain
 from videocontrolnet.errors import VcnError
-from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.settings import DECLARED, ModelSettings, Settings, ShotSettings
 from videocontrolnet.workflows.demo import SETTINGS as DEMO
 
 Values = dict[Any, Any]  # by control
@@ -58,7 +58,7 @@ class Page:
         with gr.Accordion("Method", open=False):
             form.add(["method"])
             self._methods = {}
-            for method in FIELDS["method"].metadata["choices"]:
+            for method in DECLARED["method"].choices:
                 with gr.Column(visible=method == Settings.method) as self._methods[method]:
                     form.add_group(Settings, method)
         for title, group in (("Picture and output", Settings), ("Networks", ModelSettings), ("Reading", ShotSettings)):

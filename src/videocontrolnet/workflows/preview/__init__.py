@@ -23,7 +23,7 @@ from videocontrolnet.output.provenance import Mark, stamped_run, untouched
 from videocontrolnet.output.store import Store
 from videocontrolnet.output.targets import Reel
 from videocontrolnet.progress import Progress, Report, ignore
-from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
+from videocontrolnet.settings import ModelSettings, Setting, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.workflows.keeping import Keeper
 from videocontrolnet.workflows.preview.contact_sheet import contact_sheet
@@ -105,13 +105,13 @@ def preview(
     are `render`'s.
     """
     settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
+    frame = Setting("frame", int | None).accepted(frame, "frame")
     renderer = Renderer(model, shot_settings, report=report)
     return try_looks(renderer, renderer.open(shot), variants(settings, prompts, seeds), frame)
 
 
 def variants(settings: Settings, prompts: Sequence[str], seeds: Sequence[int]) -> list[Settings]:
-    prompts = [prompts] if isinstance(prompts, str) else prompts or [settings.prompt]
-    seeds = seeds or [settings.seed]
+    prompts, seeds = settings.crossed(prompts, seeds)
     if (count := len(prompts) * len(seeds)) > MAX_LOOKS:
         raise SettingsError(f"These prompts and seeds make {count} looks; ask for at most {MAX_LOOKS} at a time.")
     return [replace(settings, prompt=prompt, seed=seed) for prompt, seed in product(prompts, seeds)]

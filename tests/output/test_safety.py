@@ -149,14 +149,23 @@ def test_a_video_that_was_edited_is_the_users(tmp_path):
 
 
 def test_overwrite_deletes_only_what_a_run_wrote(tmp_path):
-    toy_render(SHOT, tmp_path)
+    earlier = f"earlier-{json.loads(toy_render(SHOT, tmp_path).record.read_text())['run']}.run.json"
     (tmp_path / "notes.txt").write_text("mine")
     shutil.copy(tmp_path / "0001.png", tmp_path / "best.png")
     Image.new("RGB", (4, 4)).save(tmp_path / "0099.png")
     retouched = (tmp_path / "0004.png").read_bytes()
     (tmp_path / "0004.png").write_bytes(retouched[:-20] + bytes(20))
-    toy_render(SHOT, tmp_path, prompt="snow", frames="1-2", overwrite=True)
-    assert names(tmp_path) == ["0001.png", "0002.png", "0004.png", "0099.png", "best.png", "notes.txt", "run.json"]
+    toy_render(Pictures(ramps(2)), tmp_path, overwrite=True)
+    assert names(tmp_path) == [
+        "0001.png",
+        "0002.png",
+        "0004.png",
+        "0099.png",
+        "best.png",
+        earlier,
+        "notes.txt",
+        "run.json",
+    ]
 
 
 def test_an_earlier_video_stays_until_the_new_one_is_whole(tmp_path):

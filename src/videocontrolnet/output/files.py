@@ -1,13 +1,16 @@
 """Files that are there whole or not at all."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from videocontrolnet.errors import OutputError
 
 PARTIAL = ".partial"
+IN_USE = (5, 32)  # Windows' errors on replacing, and on moving or deleting, a file that is open
+PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # seconds between tries
 
 
 @contextmanager
@@ -16,8 +19,28 @@ def writing(file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "Make room or choose a place you may write to; the same command goes on from here."
-        raise OutputError(f"Cannot write {file}: {error.strerror or error}. {remedy}") from error
+        remedy = "Close the program that has it open," if _in_use(error) else "Make room"
+        raise OutputError(
+            f"Cannot write {file}: {error.strerror or error}. {remedy} or choose a place you may write to; "
+            "the same command goes on from here."
+        ) from error
+
+
+def patiently(change: Callable[[], object]) -> None:
+    """Make a change that Windows refuses while a file is open, as virus scanners and thumbnailers briefly keep it."""
+    for pause in (*PAUSES, None):
+        try:
+            change()
+            return
+        except OSError as error:
+            if pause is None or not _in_use(error):
+                raise
+            time.sleep(pause)
+
+
+def delete(file: Path) -> None:
+    with writing(file):
+        patiently(lambda: file.unlink(missing_ok=True))
 
 
 @contextmanager
@@ -33,7 +56,7 @@ def whole(file: Path, scratch: Path | None = None, durable: bool = True) -> Iter
             if durable:
                 with partial.open("rb+") as stream:
                     os.fsync(stream.fileno())
-            partial.replace(file)
+            patiently(lambda: partial.replace(file))
         finally:
             partial.unlink(missing_ok=True)
 
@@ -41,3 +64,7 @@ def whole(file: Path, scratch: Path | None = None, durable: bool = True) -> Iter
 def write_whole(file: Path, content: bytes, scratch: Path | None = None, durable: bool = True) -> None:
     with whole(file, scratch, durable) as partial:
         partial.write_bytes(content)
+
+
+def _in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in IN_USE

@@ -4,7 +4,6 @@ Nothing that was there is touched before `write`, and a run that fails before it
 """
 
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,10 +16,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from videocontrolnet.errors import InputError, OutputError
-from videocontrolnet.output.files import whole, writing
+from videocontrolnet.errors import InputError
+from videocontrolnet.output.files import delete, whole, writing
 from videocontrolnet.output.provenance import Mark
 from videocontrolnet.output.record import Inputs, Record
+from videocontrolnet.output.replacing import keep_apart, obsolete, permit_run
 from videocontrolnet.output.store import Store
 from videocontrolnet.output.targets import FrameFolder, Target
 from videocontrolnet.output.video import CONTAINERS
@@ -105,22 +105,18 @@ class Saving:
     def _mark(self) -> Mark:
         return Mark.of(self._claim.record.settings, self._claim.record.run)
 
-    def _records(self) -> tuple[Record | None, Record | None]:
-        """Of the output as it stands, and of the work in hand."""
-        return Record.read(self._target.record_file), Record.read(self._work.record_file)
-
     def _take(self, describe: Callable[[dict[str, str]], Record], overwrite: bool) -> _Claim:
         target = self._target
-        _protect(self._inputs, target)
-        record = describe({key: value for each in self._records() if each for key, value in each.checked.items()})
+        for files in (self._inputs.files["shot"], self._inputs.files["keep_mask"]):
+            keep_apart(target.path, (file for file in files if file.suffix.lower() not in CONTAINERS))
+        record = describe({key: value for each in target.records() if each for key, value in each.checked.items()})
         if self._settled(record) and not self._work.folder.exists():  # a finished output may be read-only by now
             return _Claim(record, [], settled=True)
         self._work.take()
-        published, working = self._records()
+        published, working = target.records()
         if self._settled(record) and (working is None or working.run != record.run):
             return _Claim(record, [], settled=True)
-        if not overwrite:
-            self._refuse_harm(record, published, working)
+        permit_run(target, record, self._inputs, overwrite)
         for earlier in (published, working):
             if earlier and earlier.run == record.run:
                 record.ranges, record.used, record.loss = earlier.ranges, earlier.used, earlier.loss or record.loss
@@ -157,35 +153,19 @@ class Saving:
             return False
         return not self._target.missing(record.run, self._target.reel.times)
 
-    def _refuse_harm(self, record: Record, published: Record | None, working: Record | None) -> None:
-        target = self._target
-        begun = any(earlier and earlier.run == record.run for earlier in (published, working))
-        remedy = "Choose another output, or give --overwrite to replace it."
-        if working and working.run != record.run and self._work.has_work():
-            raise OutputError(f"{target.path} is an unfinished run {record.difference(working)}. {remedy}")
-        if target.others(record.run) and not (begun and isinstance(target, FrameFolder)):
-            why = record.difference(published) if published and published.run != record.run else "with other settings"
-            raise OutputError(f"{target.path} is from a run {why}. {remedy}")
-        users = target.users(record.run, begun)
-        if published is None and target.record_file.exists():
-            users.append(target.record_file)
-        plotted = any(earlier and earlier.loss for earlier in (published, working))
-        if record.settings["method"] == "noise-opt" and target.plot_file.exists() and not plotted:
-            users.append(target.plot_file)
-        if users:
-            raise OutputError(f"{users[0]} is there already, and is not as a run left it. {remedy}")
-
     def _begin(self) -> None:
         """Another run's work goes before this one's record is written, so that it is never taken for this one's."""
-        record, target, (published, working) = self._claim.record, self._target, self._records()
+        record, target, (published, working) = self._claim.record, self._target, self._target.records()
         with writing(target.path):
             if working is None or working.run != record.run:
                 self._work.clear()
             if published and published.run != record.run and published.loss:
-                target.plot_file.unlink(missing_ok=True)
+                delete(target.plot_file)
             self._begun = True
             record.write(self._work.record_file, self._work.folder)
-            target.begin(record, _among(self._inputs, target.others(record.run)))
+            for file in obsolete(target, record.run, self._inputs):
+                delete(file)
+            target.begin(record)
 
     def _withdraw(self) -> None:
         """A run that has made nothing leaves nothing."""
@@ -193,7 +173,7 @@ class Saving:
         everything = range(len(target.reel.numbers))
         if not self._work.has_work() and len(target.missing(run, everything)) == len(everything):
             if (published := Record.read(target.record_file)) and published.run == run:
-                target.record_file.unlink()
+                target.withdraw()
             self._work.clear()
 
     def _put_all(self, frames: Iterable[tuple[int, Tensor]]) -> None:
@@ -263,20 +243,3 @@ def _fetch(samples: Tensor) -> tuple[Tensor, Callable[[], None]]:
     copy, copied = samples.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
     copied.record(torch.cuda.current_stream(samples.device))
     return copy, copied.synchronize
-
-
-def _among(inputs: Iterable[Path], files: Iterable[Path]) -> set[Path]:
-    """Which of the files are inputs, under whatever name."""
-    present = {file: file.stat() for file in files if file.exists()}
-    identities = {(stat.st_dev, stat.st_ino) for stat in (file.stat() for file in inputs)} if present else set()
-    return {file for file, stat in present.items() if (stat.st_dev, stat.st_ino) in identities}
-
-
-def _protect(inputs: Inputs, target: Target) -> None:
-    """Refuse, whatever the user allows, to write over an input or among numbered ones."""
-    for file in _among(inputs, [*target.products(), target.record_file, target.plot_file]):
-        raise OutputError(f"{file} is an input of this run, and is never replaced; choose another output.")
-    for files in (inputs.files["shot"], inputs.files["keep_mask"]):
-        folders = {file.parent.absolute() for file in files if file.suffix.lower() not in CONTAINERS}
-        if folders and _among([*folders, Path(os.path.commonpath(list(folders)))], [target.path]):
-            raise OutputError(f"{target.path} holds inputs of this run; write the frames to a folder of their own.")

@@ -1,29 +1,48 @@
-"""A text file that a command writes beside its result."""
+"""A file that a command writes and that is no run's: a preview, a sheet, an export or a report."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from videocontrolnet.errors import OutputError
-from videocontrolnet.output.files import write_whole, writing
+from videocontrolnet.output.files import whole, writing
+from videocontrolnet.output.replacing import Obstacle, permit
 
 
 class SideFile:
-    """Refused before the work if it would harm a file, and written whole after it."""
+    """Refused before the work if it would harm a file, and written whole after it.
 
-    def __init__(self, path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
-        self._path, self._overwrite = path, overwrite
-        if path.is_dir():
-            raise OutputError(f"{path} is a folder; name a file to write.")
-        if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
-            raise OutputError(f"{path} is an input, and is never replaced; name another file.")
-        self._check()
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+    `own` tells whether a file is as the same command wrote it, for a command that marks its files.
+    """
 
-    def write(self, text: str) -> None:
-        self._check()
-        write_whole(self._path, text.encode(errors="replace"))
+    def __init__(
+        self, path: Path, overwrite: bool, inputs: Iterable[Path], own: Callable[[Path], bool] | None = None
+    ) -> None:
+        self.path, self._overwrite, self._inputs, self._own = path.expanduser(), overwrite, tuple(inputs), own
+        self._permit()
+        place = next((folder for folder in self.path.absolute().parents if folder.exists()), self.path.parent)
+        if not (place.is_dir() and os.access(place, os.W_OK)):
+            raise OutputError(f"Cannot write {self.path}: {place} is no folder that you may write to; choose another.")
 
-    def _check(self) -> None:
-        if not self._overwrite and (self._path.exists() or self._path.is_symlink()):
-            raise OutputError(f"{self._path} is there already; name another file, or give --overwrite to replace it.")
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """A path to write, which takes the file's place if all goes well."""
+        with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        with whole(self.path) as partial:
+            yield partial
+            self._permit()
+
+    def write(self, content: str | bytes) -> None:
+        with self.replacing() as partial:
+            partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+    def _permit(self) -> None:
+        permit([self.path], self._inputs, self._in_the_way(), self._overwrite)
+
+    def _in_the_way(self) -> Iterator[Obstacle]:
+        if self._own is None:
+            yield self.path, f"{self.path} is there already"
+        elif not self._own(self.path):
+            yield self.path, f"{self.path} is there already, and is not as this command left it"

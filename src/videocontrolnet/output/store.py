@@ -7,7 +7,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from videocontrolnet.errors import OutputError
-from videocontrolnet.output.files import write_whole, writing
+from videocontrolnet.output.files import delete, write_whole, writing
 
 
 class Store:
@@ -33,7 +33,7 @@ class Store:
         write_whole(self._path(name), content, durable=False)
 
     def delete(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
+        delete(self._path(name))
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"

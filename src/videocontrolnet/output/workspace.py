@@ -3,12 +3,13 @@
 import os
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from videocontrolnet.errors import OutputError
-from videocontrolnet.output.files import PARTIAL, writing
+from videocontrolnet.output.files import PARTIAL, delete, patiently, writing
 from videocontrolnet.output.record import Record
 
 
@@ -34,8 +35,8 @@ class Workspace:
             for other in self.folder.glob("lock-[1-9]*"):
                 self._acquire(other).release()
                 other.unlink(missing_ok=True)
-            for partial in (*self.folder.glob(f"*{PARTIAL}"), *self.folder.glob(f"*/*{PARTIAL}")):
-                partial.unlink()
+            for file in (*self.folder.glob(f"*{PARTIAL}"), *self.folder.glob(f"*/*{PARTIAL}")):
+                delete(file)
 
     def join(self, rank: int) -> None:
         """As another rank, once rank 0 has taken it."""
@@ -51,8 +52,8 @@ class Workspace:
         """The record goes last, so that work is never left without it."""
         for folder in (self.store, self.spool):
             if folder.exists():
-                shutil.rmtree(folder)
-        self.record_file.unlink(missing_ok=True)
+                patiently(partial(shutil.rmtree, folder))
+        delete(self.record_file)
 
     def leave(self, tidy: bool = False) -> None:
         """Unlock. With `tidy`, a workspace that holds no record goes, with the empty folders that were made for it."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
-from videocontrolnet.output.record import Inputs, Record
+from videocontrolnet.output.record import Inputs
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, target_for
 from videocontrolnet.progress import Report, ignore
@@ -40,10 +40,8 @@ def demonstrate(
     shot, renderer = generate_shot("demo", frames, SIZE), Renderer(model or ModelSettings(model="mini"))
     reel = replace(Reel.of(shot, settings), size=(len(LABELS) * SIZE[0], SIZE[1] + LABEL_HEIGHT))
     target, inputs = target_for(out.expanduser(), reel, settings.format), Inputs(shot, settings)
-    earlier = Record.read(target.work.record_file) or Record.read(target.record_file)
-    ours = earlier is not None and earlier.command == "demo" and not target.users(earlier.run, begun=False)
     saving = Saving(target, inputs, Team(), report)
-    with saving.claimed(partial(renderer.describe, inputs, settings, target, command="demo"), overwrite or ours):
+    with saving.claimed(partial(renderer.describe, inputs, settings, target, command="demo"), overwrite):
         if saving.missing:
             job = Job(shot, renderer.load(), settings, saving.store, report=report)
             saving.write(_side_by_side(job, saving.missing), choices(job))

@@ -16,7 +16,12 @@ def command(
     model_settings: ModelSettings,
     shot_settings: ShotSettings,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace another run's output, or start anew.")
+        bool,
+        typer.Option(
+            "--overwrite",
+            help="Replace another run's output, or your files under the names needed. "
+            "Frames outside --frames stay, and the same run still goes on where it was.",
+        ),
     ] = False,
     progress: Annotated[
         ProgressStyle, typer.Option(help="How progress shows on stderr; json is one object a line.")

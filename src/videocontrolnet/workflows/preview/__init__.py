@@ -18,8 +18,8 @@ from videocontrolnet.methods.framewise import sample_frames
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import free_picture, plan_for
 from videocontrolnet.output import stills
-from videocontrolnet.output.files import write_whole, writing
-from videocontrolnet.output.provenance import Mark, stamped_run, untouched
+from videocontrolnet.output.provenance import NO_RUN, Mark, stamped_run, untouched
+from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.output.store import Store
 from videocontrolnet.output.targets import Reel
 from videocontrolnet.progress import Progress, Report, ignore
@@ -66,25 +66,21 @@ class Preview:
         files = preview_files(Path(sheet), len(self.looks), self.inputs, overwrite)
         settings = self.looks[0].settings
         mark = Mark(composite=bool(settings.keep_mask or settings.keep_index))
-        with writing(files[0]):
-            files[0].parent.mkdir(parents=True, exist_ok=True)
         for file, picture in zip(files, [self.sheet(), *(look.picture for look in self.looks)], strict=True):
-            write_whole(file, stills.encode(stills.quantise(picture, "png"), None, "png", mark))
-        return files[1:]
+            file.write(stills.encode(stills.quantise(picture, "png"), None, "png", mark))
+        return [file.path for file in files[1:]]
 
 
-def preview_files(sheet: Path, looks: int, inputs: Sequence[Path], overwrite: bool) -> list[Path]:
-    """The sheet's file and each look's. Unasked, they may replace only an earlier preview's that nobody has changed."""
-    sheet = sheet.expanduser()
-    if sheet.suffix.lower() != ".png" or sheet.is_dir():
+def preview_files(sheet: Path, looks: int, inputs: Sequence[Path], overwrite: bool) -> list[SideFile]:
+    """The sheet's file and each look's."""
+    if sheet.suffix.lower() != ".png":
         raise OutputError(f"{sheet} is not the name of a PNG file; give one such as looks.png.")
-    files = [sheet, *(sheet.with_stem(f"{sheet.stem}-{number}") for number in range(1, looks + 1))]
-    for file in filter(Path.exists, files):
-        if any(file.samefile(other) for other in inputs):
-            raise OutputError(f"{file} is an input of this preview, and is never replaced; choose another name.")
-        if not overwrite and not (stamped_run(file) == Mark().run and untouched(file)):
-            raise OutputError(f"{file} is not a preview, or was changed since; choose another name, or --overwrite.")
-    return files
+    paths = [sheet, *(sheet.with_stem(f"{sheet.stem}-{number}") for number in range(1, looks + 1))]
+    return [SideFile(path, overwrite, inputs, own=_is_preview) for path in paths]
+
+
+def _is_preview(file: Path) -> bool:
+    return stamped_run(file) == NO_RUN and untouched(file)
 
 
 def preview(

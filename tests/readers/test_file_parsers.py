@@ -160,7 +160,7 @@ def test_integer_flow_round_trips_to_within_a_step(encoding, height, width):
 
 
 @given(
-    st.text("ab_ é1.", max_size=5),
+    st.text("ab_ é1.", max_size=5).map("x{}".format),
     st.sampled_from(["", "_v02", " left"]),
     st.integers(0, 120),
     st.integers(0, 5),
@@ -170,7 +170,7 @@ def test_frames_are_found_in_numeric_order_whatever_surrounds_the_number(before,
     numbers = list(range(first, first + 4))
     with tempfile.TemporaryDirectory() as folder:
         for n in numbers:
-            (Path(folder) / (f"x{before}-{n:0{digits}d}" + f"_{n + 1:0{digits}d}" * paired + f"{after}.PNG")).touch()
+            (Path(folder) / (f"{before}x-{n:0{digits}d}" + f"_{n + 1:0{digits}d}" * paired + f"{after}.PNG")).touch()
         assert list(numbered_files(Path(folder), {".png"})) == numbers
 
 

@@ -10,7 +10,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -31,6 +31,7 @@ ARRAYS = IMAGES | RAW | {".exr", ".npz"}
 SINTEL_TAG = b"PIEH"
 PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,12})\s+(\d{1,12})\s+([-+]?[\d.]+(?:[eE][-+]?\d+)?)[ \t]*\r?\n")
 CHANNEL_ORDERS = ("RGBA", "XYZW", "XYZA", "UVWA")
+PICTURE_LAYER = re.compile(r"(.*\.)?Combined|(rgba?|beauty|colou?r|(final)?image)([_.](left|right|main))?|C", re.I)
 LAST_BYTES = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
 
 
@@ -71,12 +72,16 @@ def check_same_size(file: Path, size: tuple[int, int], first: Path, expected: tu
         )
 
 
-def read_array(file: Path) -> Array:
-    """[C,H,W], top row first, in the file's own number type. Colour channels come as R, G, B, A."""
+def read_array(file: Path, channels: Sequence[str] = ()) -> Array:
+    """[C,H,W], top row first, in the file's own number type. Colour channels come as R, G, B, A.
+
+    Of an EXR file these `channels` are read, or else its picture or its only layer.
+    """
     suffix = file.suffix.lower()
     if suffix == ".exr":
-        channels = exr.read_channels(file, _only_layer(file))
-        return np.stack([channels[name] for name in ordered(channels)])
+        channels = channels or _only_layer(file)
+        planes = exr.read_channels(file, channels)
+        return np.stack([planes[name] for name in channels])
     if suffix in IMAGES:
         return _read_image(file)
     with _raw(file) as (stream, layout):
@@ -97,19 +102,27 @@ def ordered(channels: Iterable[str]) -> list[str]:
 
 
 def layers(channels: Iterable[str]) -> dict[str, list[str]]:
-    """EXR channels, grouped by what comes before their last dot."""
+    """EXR channels, grouped by what comes before their last dot. One that rides with R, G and B, as Z may, is apart."""
     found: dict[str, list[str]] = {}
+    channels = dict.fromkeys(channels)
     for name in channels:
-        found.setdefault(name.rpartition(".")[0], []).append(name)
+        layer, dot, letter = name.rpartition(".")
+        rider = letter not in ("R", "G", "B", "A") and all(layer + dot + own in channels for own in "RGB")
+        found.setdefault(name if rider else layer, []).append(name)
     return {layer: ordered(names) for layer, names in found.items()}
+
+
+def main_layer(found: dict[str, list[str]]) -> str | None:
+    """Which of a file's `layers` is its picture, or its only one."""
+    named = (layer for layer in found if PICTURE_LAYER.fullmatch(layer) and len(found[layer]) > 2)
+    return "" if "" in found else next(iter(found)) if len(found) == 1 else next(named, None)
 
 
 def _only_layer(file: Path) -> list[str]:
     found = layers(exr.read_header(file).channels)
-    main = [layer for layer in found if len(found) == 1 or layer == "" or layer.endswith(".Combined")]
-    if not main:
+    if (main := main_layer(found)) is None:
         raise InputError(f"{file} has several layers ({', '.join(found)}); save the one that is meant on its own.")
-    return found[main[0]]
+    return found[main]
 
 
 def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,11 +10,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.output.provenance import NO_RUN, stamped_run
 from videocontrolnet.settings import MAX_FRAMES, MAX_SIDE
 
 logger = logging.getLogger(__name__)
 
 DIGITS = re.compile(r"([0-9]+)")
+MINUS = re.compile(r"(.*)-(#[^#]*)")  # a hyphen before a pattern's frame number
 STRAY = (".", "__MACOSX", "@eaDir", "~$")
 RUN_RECORD = "run.json"  # marks a folder of our own output, which users often put inside the shot's
 
@@ -53,15 +55,40 @@ def walk(folder: Path, levels: int) -> Iterator[Path]:
 
 
 def sequences(folder: Path, suffixes: Collection[str]) -> list[Numbered]:
-    """Every sequence of files with these suffixes, longest first. A file with no number is frame 1 of its own."""
+    """Every sequence of files with these suffixes but our previews, longest first. A file with no number is frame 1."""
     families: dict[tuple[str, ...], list[tuple[list[str], Path]]] = defaultdict(list)
     for name in entries(folder)[1]:
         stem, dot, suffix = name.rpartition(".")
         if dot + suffix.lower() in suffixes:
             parts = DIGITS.split(stem)
             families[(*parts[::2], suffix.lower())].append((parts, folder / name))
-    found = [numbered for family in families.values() for numbered in _split(family)]
-    return sorted(found, key=lambda numbered: -len(numbered.files))
+    found = [each for family in families.values() for each in _split(family) if _run_of(each.first) != NO_RUN]
+    return sorted(_signed(found), key=lambda numbered: -len(numbered.files))
+
+
+def is_output(file: Path) -> bool:
+    """Whether one of our runs wrote this frame or video."""
+    return _run_of(file) is not None or file.with_name(f"{file.name}.{RUN_RECORD}").exists()
+
+
+def _run_of(file: Path) -> str | None:
+    try:
+        return stamped_run(file) if file.suffix.lower() in (".png", ".exr") else None
+    except OSError as error:
+        raise damaged(file, error.strerror) from error
+
+
+def _signed(found: list[Numbered]) -> list[Numbered]:
+    """A hyphen is a minus sign where it parts nothing, as in f.-003 and -003, or if f-001 leads on to f0000."""
+    by_pattern = {numbered.pattern: numbered.files for numbered in found}
+    for numbered in found:
+        if (parts := MINUS.fullmatch(numbered.pattern.name)) and 0 not in numbered.files:
+            pattern = numbered.pattern.with_name(parts[1] + parts[2])
+            rest = by_pattern.get(pattern, {})
+            if parts[1][-1:] in ("", ".", "_", "-") or (0 in rest and 1 in numbered.files):
+                negative = {-number: file for number, file in reversed(by_pattern.pop(numbered.pattern).items())}
+                by_pattern[pattern] = dict(sorted((negative | rest).items()))
+    return [Numbered(pattern, files) for pattern, files in by_pattern.items()]
 
 
 def _split(family: list[tuple[list[str], Path]]) -> Iterator[Numbered]:
@@ -102,14 +129,18 @@ def numbered_files(folder: Path, suffixes: Collection[str]) -> dict[int, Path]:
 
 
 def spans(numbers: Iterable[int]) -> str:
-    """Such as "1-3, 7", cut short if long."""
+    """Such as "-8 to -6, 1-3, 7", cut short if long."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and number == runs[-1][1] + 1:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return ", ".join([str(a) if a == b else f"{a}-{b}" for a, b in runs[:8]] + ["..."] * (len(runs) > 8))
+    return ", ".join([_span(*run) for run in runs[:8]] + ["..."] * (len(runs) > 8))
+
+
+def _span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}{'-' if first >= 0 else ' to '}{last}"
 
 
 def even_step(numbers: Sequence[int]) -> int:
@@ -122,7 +153,7 @@ def check_numbering(files: dict[int, Path], step: int = 1) -> None:
     check_length(next(iter(files.values())).parent, len(files))
     for a, b in pairwise(files):
         if b != a + step:
-            missing = f"Frame {a + 1} is" if b == a + 2 else f"Frames {a + 1}-{b - 1} are"
+            missing = f"Frame {a + 1} is" if b == a + 2 else f"Frames {_span(a + 1, b - 1)} are"
             raise InputError(
                 f"{missing} missing between {files[a]} and {files[b].name}: the numbering has a gap. "
                 "Render what is missing, or put each unbroken run in a folder of its own."

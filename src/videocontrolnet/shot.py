@@ -48,6 +48,7 @@ class Shot(ABC):
     audio: Path | None = None  # a file whose sound belongs to the shot
     exact_flow: bool = True  # false if it is estimated from the pictures
     exact_depth: bool = True  # likewise
+    pixel_aspect: float = 1.0  # a pixel's width over its height; frames are made on this grid, and the output states it
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -86,6 +87,10 @@ class Shot(ABC):
     def colour(self, t: int) -> Tensor:
         """[3,H,W] sRGB in [0, 1], not premultiplied."""
         raise self._lacks("colour")
+
+    def unclipped_colour(self, t: int) -> Tensor:
+        """`colour`, going on above 1 and below 0 where an EXR file's does."""
+        return self.colour(t)
 
     def alpha(self, t: int) -> Tensor:
         """[H,W] coverage in [0, 1]."""

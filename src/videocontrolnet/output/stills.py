@@ -16,37 +16,41 @@ from videocontrolnet.output.provenance import GAP, Mark
 
 SUFFIXES = {"png": ".png", "png16": ".png", "exr": ".exr"}
 REC_709 = (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, 0.3127, 0.3290)  # red, green, blue and white, which sRGB shares
+LARGEST = 65504  # of half floats
 PNG_HEAD = 33  # bytes of the signature and the IHDR chunk
 
 
 def quantise(image: Tensor, format: str) -> Tensor:
-    """[3,H,W] sRGB as the file's samples [H,W,3], on its device: BGR levels for PNG, linear RGB for EXR."""
-    image = image.clamp(0, 1)
+    """[3,H,W] sRGB as the file's samples [H,W,3], on its device: BGR levels for PNG, linear RGB for EXR.
+
+    Only EXR keeps what lies past 0 and 1.
+    """
     if format == "exr":
         image = torch.where(image <= 0.04045, image / 12.92, ((image + 0.055) / 1.055) ** 2.4)
-        return image.permute(1, 2, 0).half().contiguous()
-    return _levels(image.flip(0).permute(1, 2, 0), format).contiguous()
+        return image.clamp(-LARGEST, LARGEST).permute(1, 2, 0).half().contiguous()
+    return _levels(image.clamp(0, 1).flip(0).permute(1, 2, 0), format).contiguous()
 
 
-def encode(samples: Tensor, alpha: Tensor | None, format: str, mark: Mark) -> bytes:
-    """The file for `quantise`'s samples and an alpha [H,W], both on the CPU."""
+def encode(samples: Tensor, alpha: Tensor | None, format: str, mark: Mark, aspect: float = 1.0) -> bytes:
+    """The file for `quantise`'s samples and an alpha [H,W], both on the CPU. `aspect` is a pixel's shape."""
     if format == "exr":
         if alpha is not None:
             samples = torch.cat([samples * alpha[..., None], alpha[..., None]], 2).half()
-        return _exr(samples.numpy(), mark)
+        return _exr(samples.numpy(), mark, aspect)
     pixels = samples.numpy() if alpha is None else np.dstack([samples, _levels(alpha.clamp(0, 1), format)])
-    return _png(pixels.astype(np.uint8 if format == "png" else np.uint16, copy=False), mark)
+    return _png(pixels.astype(np.uint8 if format == "png" else np.uint16, copy=False), mark, aspect)
 
 
 def _levels(values: Tensor, format: str) -> Tensor:
     return (values * 255).round().byte() if format == "png" else (values * 65535).round().int()
 
 
-def _png(pixels: NDArray[Any], mark: Mark) -> bytes:
+def _png(pixels: NDArray[Any], mark: Mark, aspect: float) -> bytes:
     plain = cv2.imencode(".png", pixels)[1].tobytes()  # OpenCV's defaults are tuned for speed
     chunks = {
         b"sRGB": b"\0",
         b"gAMA": struct.pack(">I", 45455),
+        **({} if aspect == 1 else {b"pHYs": struct.pack(">IIB", 10_000, round(10_000 * aspect), 0)}),
         b"iTXt": b"XML:com.adobe.xmp\0\0\0\0\0" + mark.xmp.encode(),
         b"tEXt": b"videocontrolnet\0" + mark.stamp(plain[PNG_HEAD:]),
     }
@@ -57,11 +61,12 @@ def _png(pixels: NDArray[Any], mark: Mark) -> bytes:
     return b"".join([plain[:PNG_HEAD], *added, plain[PNG_HEAD:]])
 
 
-def _exr(pixels: NDArray[Any], mark: Mark) -> bytes:
+def _exr(pixels: NDArray[Any], mark: Mark, aspect: float) -> bytes:
     header = {
         "type": OpenEXR.scanlineimage,
         "compression": OpenEXR.ZIP_COMPRESSION,
         "chromaticities": REC_709,
+        "pixelAspectRatio": aspect,
         "colorInteropID": "lin_rec709_scene",
         "DigitalSourceType": mark.source_type,
         "xmp": mark.xmp,

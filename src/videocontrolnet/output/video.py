@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.output.provenance import Mark
-from videocontrolnet.output.sound import Sound, sound_packets
+from videocontrolnet.output.sound import Sound, sound_tracks
 
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 XMP_BOX = UUID("be7acfcb-97a9-42e8-9c71-999491e3afac").bytes
@@ -100,8 +100,9 @@ def join_segments(
     first_number: int,
     sound: Sound | None,
     mark: Mark,
+    aspect: float = 1.0,
 ) -> None:
-    """The finished video. Nothing of a source's own tags is copied."""
+    """The finished video, whose pixels are `aspect` times as wide as high. Nothing of a source's tags is copied."""
     kind, coding = CONTAINERS[suffix], CODINGS[format]
     options = {} if kind == "matroska" else {"movflags": "+faststart+use_metadata_tags+write_colr"}
     with av.open(file, "w", kind, container_options=options) as container:
@@ -113,11 +114,13 @@ def join_segments(
             else:
                 stream = container.add_stream_from_template(coded, opaque=True)
         stream.time_base = 1 / fps
+        if aspect != 1:
+            stream.codec_context.sample_aspect_ratio = Fraction(aspect).limit_denominator(1000)
         if format == "prores" and 1 <= round(fps) <= 255 and first_number >= 0:
             stream.metadata["timecode"] = _timecode(first_number, round(fps))
-        audio = sound_packets(container, sound, coding.sound) if sound else ()
+        tracks = sound_tracks(container, sound, coding.sound) if sound else []
         pictures = _packets(segments, stream, fps, coding)
-        for packet in heapq.merge(pictures, audio, key=lambda packet: packet.dts * packet.time_base):
+        for packet in heapq.merge(pictures, *tracks, key=lambda packet: packet.dts * packet.time_base):
             container.mux(packet)
     if kind != "matroska":
         with file.open("ab") as end:

@@ -1,12 +1,11 @@
 from fractions import Fraction
 
-import av
-import cv2
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 
+from tests.readers.clips import greys, shown, texture, write_video
 from tests.readers.samples import hwc, write_exr, write_png
 from videocontrolnet import InputError, ModelError, open_shot
 from videocontrolnet.progress import ignore
@@ -15,35 +14,6 @@ from videocontrolnet.readers.derive.completion import estimate_depth
 from videocontrolnet.readers.derive.estimators import flow_estimator
 from videocontrolnet.readers.files.pictures import open_pictures, read_picture
 from videocontrolnet.scenes import generate_shot
-
-
-def write_video(file, frames, codec="libx264", times=None, rate=25, options=None, prepare=None, **container_options):
-    with av.open(str(file), "w", options=container_options) as container:
-        stream = container.add_stream(
-            codec, rate, options=options or ({"crf": "10", "g": "12"} if "264" in codec else {})
-        )
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.codec_context.time_base = base = Fraction(1, 1000) if times else 1 / Fraction(rate)
-        conversion = prepare(stream) if prepare else None
-        for t, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p", **(conversion or {}))
-            frame.pts, frame.time_base = times[t] if times else t, base
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return file
-
-
-def greys(count):
-    return [np.full((32, 48, 3), 20 + 5 * t, np.uint8) for t in range(count)]
-
-
-def shown(pictures, t):
-    return round((float(pictures[t].mean()) * 255 - 20) / 5)
-
-
-def texture(height, width, seed=0):
-    noise = cv2.GaussianBlur(np.random.default_rng(seed).normal(size=(height, width, 3)), (0, 0), 2)
-    return (128 + 300 * noise).clip(0, 255).astype(np.uint8)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.MKV", "a.avi", "a.ts", "a.h264"])
@@ -64,8 +34,8 @@ def test_a_fractional_frame_rate_stays_exact(tmp_path, name):
 def test_a_variable_frame_rate_keeps_its_length_and_its_timing(tmp_path):
     times = [20 * t for t in range(20)] + [400 + 100 * t for t in range(10)]
     pictures = open_pictures(write_video(tmp_path / "a.mp4", greys(30), times=times))
-    assert float((len(pictures) - 1) / pictures.fps) == pytest.approx(1.3, abs=0.01)
-    assert all(abs(times[shown(pictures, t)] / 1000 - t / pictures.fps) < 0.1 for t in range(30))
+    frames = [shown(pictures, t) for t in range(len(pictures))]
+    assert [1000 * frames.index(picture) / pictures.fps for picture in range(30)] == times
 
 
 @pytest.mark.parametrize(("matrix", "code"), [("ITU601", 6), ("ITU709", 1)])
@@ -77,14 +47,6 @@ def test_the_colour_matrix_and_range_are_obeyed(tmp_path, matrix, code, levels):
 
     file = write_video(tmp_path / "a.mp4", [np.full((32, 48, 3), (220, 40, 30), np.uint8)] * 2, prepare=prepare)
     assert (open_pictures(file)[1].mean((1, 2)) * 255).tolist() == pytest.approx([220, 40, 30], abs=2.5)
-
-
-def test_rotation_is_applied(tmp_path):
-    frame = np.zeros((32, 48, 3), np.uint8)
-    frame[:16, :16] = 255
-    file = write_video(tmp_path / "a.mov", [frame] * 2, prepare=lambda stream: stream.set_display_rotation(-90))
-    pictures = open_pictures(file)
-    assert pictures.size == (32, 48) and pictures[0][:, :14, -14:].min() > 0.9  # clockwise: top left goes top right
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

@@ -5,14 +5,15 @@ import tempfile
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import ismethod
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
+from videocontrolnet.errors import OutputError
 from videocontrolnet.readers.fields import Array
 
 V = TypeVar("V")
@@ -65,9 +66,29 @@ class Spill:
 
     def _open(self, array: Array) -> IO[bytes]:
         self._shape, self._dtype = array.shape, array.dtype
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, _discard, self._file)
+        self._file = temporary_file(self)
         return self._file
+
+
+def temporary_file(owner: object) -> IO[bytes]:
+    """A nameless file that goes when its owner does."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    weakref.finalize(owner, _discard, file)
+    return file
+
+
+@contextmanager
+def temporary_room(what: str) -> Iterator[None]:
+    """Turn a refusal to write to the temporary folder into a message, where a run cannot do without it."""
+    try:
+        yield
+    except (OSError, OutputError) as error:
+        if not isinstance(cause := error if isinstance(error, OSError) else error.__cause__, OSError):
+            raise
+        raise OutputError(
+            f"Cannot keep {what} in {tempfile.tempdir or 'a temporary folder'}: {cause.strerror}. "
+            "Make room there, or set TMPDIR to another folder."
+        ) from error
 
 
 def _discard(file: IO[bytes]) -> None:

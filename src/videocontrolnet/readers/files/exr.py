@@ -5,11 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import cv2
 import numpy as np
 import OpenEXR
 import torch
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.output.stills import REC_709
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files.sequences import check_size, damaged
 
@@ -20,6 +22,17 @@ MAX_VALUES = 1 << 31  # in all the channels of a file, which are decoded togethe
 MAX_THREADS = 8
 BANDS = 24
 LOSSY = ("PXR24", "DWAA", "DWAB")  # the codecs that change 32-bit floats
+D65, ACES_WHITE = REC_709[6:], (0.32168, 0.33767)
+GAMUTS = {  # by the middle of a colorInteropID, such as lin_ap1_scene, which newer programs write for chromaticities
+    "rec709": REC_709,
+    "ap0": (0.7347, 0.2653, 0.0, 1.0, 0.0001, -0.077, *ACES_WHITE),
+    "ap1": (0.713, 0.293, 0.165, 0.83, 0.128, 0.044, *ACES_WHITE),
+    "rec2020": (0.708, 0.292, 0.17, 0.797, 0.131, 0.046, *D65),
+    "p3d65": (0.68, 0.32, 0.265, 0.69, 0.15, 0.06, *D65),
+    "adobergb": (0.64, 0.33, 0.21, 0.71, 0.15, 0.06, *D65),
+    "ciexyzd65": (1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1 / 3, 1 / 3),
+}
+CHROMA = ("RY", "BY")  # the only channels that may have fewer samples than pixels
 
 
 class Header(NamedTuple):
@@ -28,6 +41,8 @@ class Header(NamedTuple):
     stamps: dict[str, str]  # the attributes that are text
     bands: Array  # the compressed bytes of each of a few runs of chunks: a rough portrait of the frame
     lossy: str  # the codec's name, if it is one of LOSSY
+    chromaticities: tuple[float, ...]  # x and y of red, green, blue and white
+    aspect: float  # a pixel's width over its height
 
 
 def read_header(file: Path, needed: Collection[str] = ()) -> Header:
@@ -49,7 +64,11 @@ def read_header(file: Path, needed: Collection[str] = ()) -> Header:
     stamps = {key: value for key, value in parts[0].items() if isinstance(value, str)}
     bands = np.diff(offsets[np.linspace(0, len(offsets) - 1, BANDS + 1).astype(int)])
     lossy = next((codec for part in parts for codec in LOSSY if codec in part["compression"].name), "")
-    return Header(check_size(file, *_extent(parts[0]["displayWindow"])), channels, stamps, bands, lossy)
+    size, aspect = check_size(file, *_extent(parts[0]["displayWindow"])), parts[0].get("pixelAspectRatio", 1.0)
+    named = (GAMUTS[word] for word in stamps.get("colorInteropID", "").split("_") if word in GAMUTS)
+    given = parts[0].get("chromaticities")
+    chromaticities = next(named, given if isinstance(given, tuple) and len(given) == 8 else REC_709)
+    return Header(size, channels, stamps, bands, lossy, chromaticities, aspect)
 
 
 def read_channels(file: Path, names: Collection[str] | None = None) -> dict[str, Array]:
@@ -63,7 +82,7 @@ def read_channels(file: Path, names: Collection[str] | None = None) -> dict[str,
         for part in OpenEXR.File(str(file), separate_channels=True).parts:
             for name, channel in zip(_names(part.header, list(part.channels)), part.channels.values(), strict=True):
                 if name in wanted:
-                    found[name] = _displayed(channel.pixels, part.header)
+                    found[name] = _displayed(channel.pixels, part.header, name in CHROMA)
     except (RuntimeError, ValueError) as error:
         raise damaged(file, error) from error
     if len(found) < len(wanted):  # the library drops a part that it cannot decode
@@ -80,7 +99,9 @@ def _extent(window: tuple[Array, Array]) -> tuple[int, int]:
     return int(window[1][0]) - int(window[0][0]) + 1, int(window[1][1]) - int(window[0][1]) + 1
 
 
-def _displayed(pixels: Array, header: dict[str, Any]) -> Array:
+def _displayed(pixels: Array, header: dict[str, Any], chroma: bool) -> Array:
+    if chroma:
+        pixels = cv2.resize(pixels.astype(np.float32), _extent(header["dataWindow"]))
     width, height = _extent(header["displayWindow"])
     left, top = (int(a) - int(b) for a, b in zip(header["dataWindow"][0], header["displayWindow"][0], strict=True))
     if pixels.shape[::-1] != _extent(header["dataWindow"]):

@@ -1,7 +1,8 @@
 """Scoring frames, wherever they are kept, against the shot that they were made from."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -17,7 +18,7 @@ from videocontrolnet.models.features import DINO, load_features
 from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.progress import Report, ignore
 from videocontrolnet.readers.derive.derived_shot import DerivedShot
-from videocontrolnet.settings import ShotSettings
+from videocontrolnet.settings import DECLARED, ShotSettings, expect, several
 from videocontrolnet.shot import Shot
 from videocontrolnet.workflows.evaluate.baseline import Baseline
 from videocontrolnet.workflows.evaluate.clip import Clip
@@ -46,6 +47,13 @@ def evaluate(
     Strangeness needs `framewise`, the folders of two such renders with other seeds, and loads DINOv2 or
     `feature_model`. `page` names an HTML report to write. Memory does not grow with the length.
     """
+    expect("frames", frames, os.PathLike | Sized, "a path, pictures or a Shot")
+    expect("shot", shot, Shot | str | os.PathLike, "a path or a Shot")
+    expect("shot_settings", shot_settings, ShotSettings | None, "a ShotSettings")
+    expect("overwrite", overwrite, bool, "True or False")
+    for name, path in {"flow_files": flow_files, "feature_model": feature_model, "page": page}.items():
+        expect(name, path, str | os.PathLike | None, "a path")
+    span, framewise = DECLARED["frames"].accepted(span, "span"), several(framewise)
     settings = shot_settings or ShotSettings()
     own_colour = isinstance(frames, str | Path) and isinstance(shot, str | Path) and _same(frames, shot)
     shot = shot if isinstance(shot, Shot) else readers.open_shot(shot, settings)

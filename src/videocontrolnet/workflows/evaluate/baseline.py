@@ -11,8 +11,9 @@ from videocontrolnet.errors import InputError, SettingsError
 from videocontrolnet.output.record import Record
 from videocontrolnet.progress import Progress, Report
 from videocontrolnet.readers.files.arrays import common_size
-from videocontrolnet.readers.files.pictures import PICTURES, read_planes
+from videocontrolnet.readers.files.pictures import PICTURES
 from videocontrolnet.readers.files.sequences import RUN_RECORD, numbered_files, spans
+from videocontrolnet.readers.files.stills import read_planes
 from videocontrolnet.workflows.evaluate.clip import Clip, check_size
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ class Baseline:
     """Two folders that hold the same frames, which may be any few of the shot's."""
 
     def __init__(self, folders: Sequence[str | Path], clip: Clip) -> None:
-        if isinstance(folders, str | Path) or len(folders) != 2:
+        if len(folders) != 2:
             raise SettingsError("Strangeness needs --framewise twice: two renders by --method framewise, a seed each.")
         paths = [Path(folder).expanduser() for folder in folders]
         self._clip, shot = clip, clip.shot

@@ -26,7 +26,7 @@ class Clip:
     ) -> None:
         self.shot = shot
         self.name = str(frames) if isinstance(frames, str | Path) else "The frames"
-        self._source = open_pictures(frames) if isinstance(frames, str | Path) else frames
+        self._source = open_pictures(frames, shot.size) if isinstance(frames, str | Path) else frames
         self.files = self._source.files if isinstance(self._source, Pictures | Shot) else ()
         asked = None if span is None else range(shot.index(span[0]), shot.index(span[1]) + 1)
         self.held = self._held(asked)  # the shot's t of each picture

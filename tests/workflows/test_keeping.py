@@ -88,7 +88,7 @@ def write_masks(folder, numbers, size=(64, 48), white=255):
 def test_nothing_kept_is_the_identity(shot):
     image = torch.rand(3, 48, 64)
     keeper = Keeper(shot, Settings())
-    assert keeper(0, image) is image and keeper.files == ()
+    assert torch.equal(keeper(0, image), image) and keeper.files == ()
 
 
 def test_index_keeps_its_object_exactly_and_nothing_else(shot):

@@ -15,6 +15,7 @@ from videocontrolnet.geometry.edges import dilate
 from videocontrolnet.readers.files.pictures import open_pictures
 from videocontrolnet.settings import Settings
 from videocontrolnet.shot import Shot
+from videocontrolnet.workflows.blacks import Blacks
 
 GAMMA = 2.2  # a renderer mixes light, not sRGB values
 REACH = 3  # pixels within which an outline looks for unmixed colours
@@ -25,13 +26,17 @@ OUTLINE_CHUNK = 1 << 16  # outline pixels unmixed at once
 
 
 class Keeper:
-    """Lays what `keep_mask` and `keep_index` choose over generated frames. Refuses bad choices when it is made."""
+    """Lays footage's black, and what `keep_mask` and `keep_index` choose, over generated frames.
+
+    Refuses bad choices when it is made.
+    """
 
     files: tuple[Path, ...] = ()  # the masks
 
     def __init__(self, shot: Shot, settings: Settings) -> None:
         self._shot, self._indices = shot, settings.keep_index
         self._masks: _Masks | None = None
+        self._blacks, self._unclipped = Blacks(shot, fades=settings.strength == 1), settings.format == "exr"
         if (settings.keep_mask or self._indices) and "colour" not in shot.passes:
             raise InputError(f"{shot.name} has no colour to keep; render it again with the Combined pass, or add rgb/.")
         if self._indices:
@@ -41,7 +46,11 @@ class Keeper:
             self.files = self._masks.files
 
     def __call__(self, t: int, image: Tensor) -> Tensor:
-        """The generated frame [3,H,W], at the shot's size, with the kept objects over it."""
+        """The generated frame [3,H,W], at the shot's size, with the kept objects over it.
+
+        It is in [0, 1], but for kept objects that go to an EXR file.
+        """
+        image = self._blacks(t, image.clamp(0, 1))
         if not self._masks and not self._indices:
             return image
         shot = self._shot
@@ -49,7 +58,9 @@ class Keeper:
         for index in self._indices:
             mask = mask.masked_fill(shot.object_index(t) == index, 1)
         alpha = shot.alpha(t).to(image.device) if "alpha" in shot.passes else None
-        return composite(shot.colour(t).to(image.device), mask.to(image.device), image, alpha)
+        colour = shot.unclipped_colour(t) if self._unclipped else shot.colour(t)
+        result = composite(colour.to(image.device), mask.to(image.device), image, alpha)
+        return result if self._unclipped else result.clamp_(0, 1)
 
 
 def composite(colour: Tensor, mask: Tensor, image: Tensor, alpha: Tensor | None = None) -> Tensor:
@@ -61,16 +72,18 @@ def composite(colour: Tensor, mask: Tensor, image: Tensor, alpha: Tensor | None 
     soft = ~(full | empty)
     stepped = (full & dilate(empty, 1)) | (empty & dilate(full, 1))
     result = torch.where(full, colour, image)
-    result[:, soft] = torch.lerp(image[:, soft].clamp(min=0) ** GAMMA, colour[:, soft] ** GAMMA, mask[soft]) ** (
-        1 / GAMMA
-    )
+    result[:, soft] = torch.lerp(_light(image[:, soft]), _light(colour[:, soft]), mask[soft]) ** (1 / GAMMA)
     outline = stepped | (soft & dilate(empty, 2) & dilate(mask > 0.75, 2))  # antialiased, not feathered
     for points in outline.nonzero().split(OUTLINE_CHUNK):
         y, x = points.T
         coverage, share = _unmix(colour, alpha, mask, outline | soft, points)
-        light = share + (1 - coverage) * image[:, y, x].clamp(min=0) ** GAMMA
-        result[:, y, x] = light.clamp(0, 1) ** (1 / GAMMA)
+        light = share + (1 - coverage) * _light(image[:, y, x])
+        result[:, y, x] = light.clamp(min=0) ** (1 / GAMMA)
     return result
+
+
+def _light(values: Tensor) -> Tensor:
+    return values.clamp(min=0) ** GAMMA
 
 
 def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,7 +92,7 @@ def _unmix(colour: Tensor, alpha: Tensor | None, mask: Tensor, mixed: Tensor, po
     offsets = torch.cartesian_prod(steps, steps)
     y, x = ((points[:, axis, None] + offsets[:, axis]).clamp(0, mask.shape[axis] - 1) for axis in (0, 1))
     squared_distance, centre = offsets.square().sum(1), len(offsets) // 2
-    light = colour[:, y, x] ** GAMMA  # [3,N,K]
+    light = _light(colour[:, y, x])  # [3,N,K]
     if alpha is not None:
         light = torch.cat([light * alpha[y, x], alpha[None, y, x]])
     near, own = mask[y, x], light[..., centre]
@@ -131,7 +144,7 @@ class _Masks:
     """Numbered pictures or a video, white where the colour stays."""
 
     def __init__(self, path: Path, shot: Shot, frames: tuple[int, int] | None) -> None:
-        self._pictures = pictures = open_pictures(path)
+        self._pictures = pictures = open_pictures(path, shot.size)
         self._places = {number: place for place, number in enumerate(pictures.numbers)}
         self.files = pictures.files
         if pictures.size != shot.size:

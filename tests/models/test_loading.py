@@ -10,8 +10,10 @@ from safetensors.torch import save_file
 from small_models import SIZE, assert_same, control, copy_of, edit_json, ours
 from transformers import CLIPConfig, CLIPImageProcessorPil
 
+from tests.metrics.small_dino import save_small_dino
 from videocontrolnet import ModelError, ModelSettings, SettingsError, load_model
 from videocontrolnet.models import devices
+from videocontrolnet.models.features import load_features
 from videocontrolnet.models.presets import PRESETS
 
 MINI = PRESETS["mini"].source
@@ -208,3 +210,10 @@ def test_sdxls_vae_survives_activations_that_overflow_float16(folders, load, tmp
     model, latents = load(folder, dtype="float16"), torch.ones(1, 4, 2, 2)
     assert model.codec.decode(latents).isfinite().all()
     assert not model.codec.network.half().decode(latents.half() / 0.13025).sample.isfinite().all()
+
+
+def test_the_networks_of_transformers_load_with_no_progress_bar(tmp_path, capfd):
+    folder = save_small_dino(tmp_path)
+    capfd.readouterr()
+    load_features(str(folder))
+    assert capfd.readouterr() == ("", "")

@@ -54,10 +54,13 @@ def _load(name: str) -> Any:
     from safetensors import SafetensorError
     from transformers import DepthAnythingForDepthEstimation
 
+    from videocontrolnet.models.weights import quiet
+
     try:
-        network, report = DepthAnythingForDepthEstimation.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, local_files_only=True, output_loading_info=True
-        )
+        with quiet():
+            network, report = DepthAnythingForDepthEstimation.from_pretrained(
+                folder, dtype=torch.float32, use_safetensors=True, local_files_only=True, output_loading_info=True
+            )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise ModelError(f"Cannot load {name}: {str(error).splitlines()[0].rstrip('.')}. {REMEDY}") from error
     if report["missing_keys"]:

@@ -110,12 +110,17 @@ def _plain_name(key: str) -> str:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Keep the libraries' advice to developers off the user's terminal."""
+    """Keep the libraries' advice to developers, and their progress bars, off the user's terminal."""
     levels = {log: log.get_verbosity() for log in (diffusers.utils.logging, transformers.utils.logging)}
+    bars = transformers.utils.logging.is_progress_bar_enabled()
     for log in levels:
         log.set_verbosity(log.CRITICAL)
+    if bars:
+        transformers.utils.logging.disable_progress_bar()
     try:
         yield
     finally:
         for log, level in levels.items():
             log.set_verbosity(level)
+        if bars:
+            transformers.utils.logging.enable_progress_bar()

@@ -15,6 +15,7 @@ import json
 import logging
 import multiprocessing
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ LEVELS, SKIPS = (7, 4, 2), (2, 3, 4)
 METHODS: dict[str, dict[str, Any]] = {  # the slowest first, so that parallel runs end together
     "noise-opt": {"method": "noise-opt"},
     **{f"level-{level}": {"method": "noise-opt", "level": level} for level in LEVELS},
+    **{f"level-{level}-renoise": {"method": "noise-opt", "level": level, "renoise": True} for level in LEVELS},
     **{f"every-{every}": {"method": "noise-opt", "every": every} for every in SKIPS},
     "independent": {"method": "framewise", "noise": "independent"},
     "shared": {"method": "framewise", "noise": "shared"},
@@ -99,11 +101,15 @@ PAPER_MOT = {
     ("real video", ""): (84.32, 90.34, 98.72, 0.00, 9, 32, 88.91, 99.16),
 }
 PAPER_SPEED_COLUMNS = ((SINTEL, "depth"), (SINTEL, "normal"), (VKITTI, "depth"), (VKITTI, "normal"))
+NOT_PRINTED = (None,) * 5
 PAPER_SPEED = {  # endpoint error in those columns, and then the speed-up
     "noise-opt": (14.21, 12.01, 21.38, 22.86, 1.00),
-    "level-7": (12.83, 10.95, 22.18, 23.52, 1.31),
-    "level-4": (10.93, 9.46, 22.75, 23.88, 1.99),
-    "level-2": (10.13, 8.51, 22.73, 23.97, 3.07),
+    "level-7": NOT_PRINTED,
+    "level-7-renoise": (12.83, 10.95, 22.18, 23.52, 1.31),
+    "level-4": NOT_PRINTED,
+    "level-4-renoise": (10.93, 9.46, 22.75, 23.88, 1.99),
+    "level-2": NOT_PRINTED,
+    "level-2-renoise": (10.13, 8.51, 22.73, 23.97, 3.07),
     "every-2": (14.06, 11.70, 20.66, 21.78, 1.97),
     "every-3": (13.33, 11.86, 20.40, 21.44, 2.84),
     "every-4": (12.87, 11.99, 20.34, 21.27, 3.66),
@@ -309,8 +315,12 @@ def table_3(results: Results) -> str:
 
     rows = []
     for method, printed in PAPER_SPEED.items():
+        if all(run.method != method for run in results):
+            continue
         paper = dict(zip(PAPER_SPEED_COLUMNS, printed, strict=False))
-        row: list[Any] = ["none" if method == "noise-opt" else "`--{} {}`".format(*method.split("-"))]
+        row: list[Any] = [
+            "none" if method == "noise-opt" else f"`--{method.replace('-', ' ').replace('renoise', '--renoise')}`"
+        ]
         for dataset, control in columns:
             row.append(mean(by_column(results, dataset, method, control, "epe_all")))
             row += [paper[dataset, control]] if (dataset, control) in paper else []
@@ -354,6 +364,7 @@ def arguments() -> argparse.Namespace:
     add("--frames", type=int, metavar="N", help="the first N of each shot")
     add("--model", default="sd15")
     add("--control", action="append", choices=("depth", "normal"), help="default: both, in turn")
+    add("--only", metavar="REGEX", default="", help=f"make only the runs that match, of {', '.join(METHODS)}")
     add("--prompt", help="default: one for each data set")
     add("--seed", type=int, default=0)
     add("--size", metavar="WxH", help="the size that the model works at")
@@ -382,7 +393,8 @@ def main() -> int:
     shots, controls = list(clips(args)), args.control or ("depth", "normal")
     if len({clip.name for clip in shots}) < len(shots):
         raise VcnError("Two shots have the same name; rename a folder.")
-    runs = [Run(clip, method, control) for control in controls for method in METHODS for clip in shots]
+    methods = [method for method in METHODS if re.search(args.only, method)]
+    runs = [Run(clip, method, control) for control in controls for method in methods for clip in shots]
     results: Results = {run: {} for run in (*runs, *(Run(clip, "animation", "") for clip in shots))}
     tracks, failed = {}, 0
     args.out.mkdir(parents=True, exist_ok=True)

@@ -64,6 +64,6 @@ def test_one_command_makes_all_three_tables_and_repeats_no_work(tmp_path):
     assert "| paper: VCN | depth | 4.52 | 4.52 |" in tables and "| paper: VCN | depth | 14.56 | 14.56 |" in tables
     assert "| framewise, independent noise | depth | 66.67 | 100.00 | 100.00 | 0.00 | 1 | 0 |" in tables
     assert "| source animation | - | 100.00 | 100.00 | 100.00 | 0.00 | 0 | 0 |" in tables
-    assert len(results) == 20 and results["0002/shared-depth"]["evaluations"] == 3 * (10 + 1)
+    assert len(results) == 26 and results["0002/shared-depth"]["evaluations"] == 3 * (10 + 1)
     assert results["alley_1/animation"]["epe"] < 0.5 < results["alley_1/independent-depth"]["epe"]
     assert run() == (tables, results)

@@ -51,7 +51,7 @@ FrameCount = Annotated[int, Meta(ge=1, le=MAX_FRAMES)]
 class ShotSettings(Group):
     """How to read a shot, where its files leave a choice."""
 
-    layer: str | None = setting(None, "The Blender view layer, if the files hold several.")
+    layer: str | None = setting(None, "The view layer of a Blender render, if the files hold several.")
     scene: str | None = setting(None, "The scene, if the folder holds several.")
     flow: Literal["dis", "raft"] = setting("dis", "How to estimate motion when the shot has none.")
     flow_encoding: Literal["kitti", "vkitti", "tartanair"] | None = setting(
@@ -68,10 +68,16 @@ class ShotSettings(Group):
     )
     pass_: tuple[NamedPass, ...] = setting(
         (),
-        "Which layer, channels or file name hold depth, normal, flow or another pass. Repeat for several.",
+        "Which layer, channels or file name hold a pass: colour, depth, inverse_depth, distance, normal, flow, "
+        "flow_backward, occlusion or object_index. NAME none leaves it out. Repeat for several.",
         spelling=NAMED_PASS,
     )
-    flow_convention: str | None = setting(None, "The axes, direction and units of the flow, if its files do not say.")
+    flow_convention: str | None = setting(
+        None,
+        "How the flow is written, such as y-up,uv,zero=0.5. "
+        "Words: x-left, y-up, swapped, backward, pixels, uv, ndc, scale=K, zero=V.",
+        metavar="WORDS",
+    )
 
 
 @dataclass(frozen=True)
@@ -164,6 +170,9 @@ class Settings(Group):
     level: StepCount | None = setting(
         None, "Optimise the latent this many steps from clean.", method="noise-opt", metavar="GAMMA"
     )
+    renoise: bool = setting(
+        False, "With --level, start as the paper does: from the finished picture, noised again.", method="noise-opt"
+    )
     every: FrameCount = setting(
         1, "Optimise every K-th frame, and interpolate the rest.", method="noise-opt", metavar="K"
     )
@@ -184,6 +193,8 @@ class Settings(Group):
                 raise SettingsError(
                     f"{flag(each.name)} is for --method {each.method}, but the method is {self.method}."
                 )
+        if self.renoise and (self.level is None or self.recipe != "paper"):
+            raise SettingsError("--renoise is a way to start --level with the paper's recipe; give those, or drop it.")
 
     def crossed(self, prompts: str | Iterable[str], seeds: int | Iterable[int]) -> tuple[list[str], list[int]]:
         """The prompts and the seeds to try, checked. With none given, they are its own."""

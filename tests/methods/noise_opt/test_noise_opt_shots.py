@@ -41,7 +41,10 @@ def test_a_still_shot_stops_at_once_unchanged(tmp_path):
     assert stored_curve(job) == pytest.approx([0], abs=1e-10)
 
 
-@pytest.mark.parametrize(("frames", "settings"), [(1, {}), (3, {"epochs": 0}), (4, {"epochs": 0, "every": 3})])
+@pytest.mark.parametrize(
+    ("frames", "settings"),
+    [(1, {}), (3, {"epochs": 0}), (4, {"epochs": 0, "every": 3}), (4, {"epochs": 0, "every": 3, "level": 1})],
+)
 @pytest.mark.parametrize("strength", [1.0, 0.5])
 def test_with_nothing_to_optimise_it_is_framewise(tmp_path, frames, settings, strength):
     shot = Sliding(frames)
@@ -139,8 +142,20 @@ def test_every_third_frame_with_residual_frames(tmp_path):
     assert (images[1] - sampled(job, 1, slerp(first, second, 2 / 3), job.painter.steps)).abs().max() > 1e-4
 
 
-def test_a_level_diffuses_the_plain_sample_with_its_own_noise(tmp_path):
-    job = make_job(tmp_path, Sliding(2), level=2, epochs=0)
+def test_a_level_costs_no_more_to_start_than_framewise(tmp_path):
+    job = make_job(tmp_path, Sliding(2), level=1, epochs=0)
+    run(job)
+    assert job.model.evaluations == 2 * job.model.habits.steps
+
+
+@pytest.mark.parametrize("settings", [{}, {"level": 2, "recipe": "fast"}])
+def test_renoising_is_refused_where_it_would_do_nothing(tmp_path, settings):
+    with pytest.raises(SettingsError, match="--renoise"):
+        make_job(tmp_path, Sliding(2), renoise=True, **settings)
+
+
+def test_renoising_diffuses_the_plain_sample_with_its_own_noise(tmp_path):
+    job = make_job(tmp_path, Sliding(2), level=2, renoise=True, epochs=0)
     clean = denoise(job.painter.denoiser.bind(job.controls([1])), job.painter.noise(), job.painter.steps, 0)
     step = job.painter.steps[2]
     expected = sampled(job, 1, step.signal * clean + step.spread * job.painter.noise(), job.painter.steps[2:])

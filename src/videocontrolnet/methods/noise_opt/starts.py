@@ -39,11 +39,14 @@ def prepare_starts(job: Job, recipe: Recipe, steps: Sequence[Step]) -> None:
 
 
 def _cold(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:
-    """The shared noise; or for a lower level, each frame's plain sample diffused with that noise again."""
-    latents = job.painter.start(job.request(times))
-    if len(steps) == len(job.painter.steps):
-        return latents
-    return diffuse(denoise(predict, latents, job.painter.steps, job.settings.seed), job.painter.noise(), steps[0])
+    """The plain run's own latent at this level. Section 3.3 finishes that run, and diffuses its picture again.
+
+    That puts the noise back on a picture that was made from it, so its pattern counts twice and burns the picture.
+    """
+    latents, plain, seed = job.painter.start(job.request(times)), job.painter.steps, job.settings.seed
+    if job.settings.renoise and len(steps) < len(plain):
+        return diffuse(denoise(predict, latents, plain, seed), job.painter.noise(), steps[0])
+    return denoise(predict, latents, plain[: len(plain) - len(steps)], seed)
 
 
 def _warm(job: Job, predict: Predictor, times: Sequence[int], steps: Sequence[Step]) -> Tensor:

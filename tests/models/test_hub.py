@@ -139,3 +139,17 @@ def test_a_wrong_controlnet_is_refused_before_any_weights_are_downloaded(hub, fo
 def test_an_unknown_id_is_refused(hub, load):
     with pytest.raises(ModelError, match=r"someone/nothing.*404.*--model mini"):
         load("someone/nothing")
+
+
+def test_a_model_knows_its_files_online_and_offline(hub, folders, load):
+    publish(hub, folders["sd15"], SD15)
+    first = load("sd15").files
+    weights = "unet/diffusion_pytorch_model.safetensors"
+    shutil.rmtree(constants.HF_HUB_CACHE)
+    changed = {key: 2 * value for key, value in original_layout.weights_of(hub.root / SD15.base / "unet").items()}
+    save_file(changed, hub.root / SD15.base / weights)
+    second = load("sd15").files
+    assert [role for role in first | second if first[role] != second[role]] == [f"--model {weights}"]
+    hub.shutdown()
+    hub.server_close()
+    assert load("sd15").files == second

@@ -1,9 +1,11 @@
 """Stable Diffusion and ControlNet behind the `Model` protocol. The only package that imports diffusers."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from videocontrolnet.models.fingerprints import noting_files
 from videocontrolnet.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -22,10 +24,18 @@ def load_model(model: str | Path | ModelSettings = "sd15", **overrides: Any) -> 
     from videocontrolnet.models.hosted import Hosted
     from videocontrolnet.models.loading import assemble  # takes seconds, so a missing model is refused first
 
-    loaded = assemble(source, settings)
+    with noting_files() as files:
+        loaded = assemble(source, settings)
+    loaded.files = files | {"--tiny-vae in use": "no" if loaded.fast_codec is loaded.codec else "yes"}
     return Hosted(loaded) if loaded.device.type == "mps" else loaded
 
 
 def settings_for(model: Any, overrides: Mapping[str, Any]) -> ModelSettings:
     """Of a model that is given by its name, its path or its settings."""
     return (model if isinstance(model, ModelSettings) else ModelSettings(model=model)).overridden(overrides)
+
+
+def decisive_files(model: "Model", paints: bool) -> dict[str, str]:
+    """Digests of the model's files that decide the frames. Only inpainting uses the tiny autoencoder."""
+    idle = "safety.checker" if paints else "safety.checker|tiny.vae"
+    return {role: found for role, found in getattr(model, "files", {}).items() if not re.search(idle, role)}

@@ -43,6 +43,7 @@ class Hosted:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.settings, self.habits, self.dtype = model.settings, model.habits, model.dtype
+        self.files = getattr(model, "files", {})
         self.device = torch.device("cpu")
         self.codec: Codec = _HostedCodec(model.codec, model.device)
         self.fast_codec: Codec = _HostedCodec(model.fast_codec, model.device)

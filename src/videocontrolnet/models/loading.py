@@ -1,8 +1,6 @@
 """From settings to a model: find each part, check that the parts fit, and only then fetch and build them."""
 
 import logging
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,18 +13,19 @@ from videocontrolnet.errors import ModelError
 from videocontrolnet.models import single_files
 from videocontrolnet.models.checkpoints import LAYOUTS, Checkpoint, Part, folder_part, read_folder
 from videocontrolnet.models.codecs import Autoencoder
+from videocontrolnet.models.control_kinds import controlnet_source, warn_of_another_kind
 from videocontrolnet.models.controlnets import ControlNet
 from videocontrolnet.models.denoiser import ControlledUNet
 from videocontrolnet.models.devices import choose_device, choose_dtype, with_full_range
 from videocontrolnet.models.loras import fuse_lora
 from videocontrolnet.models.model import StableDiffusion
-from videocontrolnet.models.presets import DISTILLATIONS, FAMILIES, LCM, MINI_HABITS, PRESETS, SDXL, family_of
+from videocontrolnet.models.presets import FAMILIES, LCM, MINI_HABITS, PRESETS, SDXL, family_of, named_distillation
 from videocontrolnet.models.safety import SafetyChecker
 from videocontrolnet.models.schedules import Schedule
 from videocontrolnet.models.sources import Source, locate
 from videocontrolnet.models.text import TextEncoder
 from videocontrolnet.models.weights import Config, read_weights
-from videocontrolnet.settings import CONTROL_KINDS, Lora, ModelSettings
+from videocontrolnet.settings import Lora, ModelSettings
 
 FITTING = {  # what a ControlNet must share with the UNet, and diffusers' defaults
     "addition_embed_type": None,
@@ -58,7 +57,7 @@ def assemble(source: Source, settings: ModelSettings) -> StableDiffusion:
     built = {name: _controlnet(part, dtype) for name, part in {part.source.name: part for part in controlnets}.items()}
     controls = [(control, built[part.source.name]) for control, part in zip(settings.control, controlnets, strict=True)]
 
-    habits, scheduler = _habits(checkpoint, [source.name, *(lora.name for lora, _ in loras)])
+    habits, scheduler = _habits(checkpoint, settings)
     return StableDiffusion(
         settings=settings,
         habits=habits,
@@ -73,7 +72,9 @@ def assemble(source: Source, settings: ModelSettings) -> StableDiffusion:
 
 
 def _read(source: Source) -> Checkpoint:
-    is_folder = source.file in (None, "model_index.json") and source.has("model_index.json")
+    if source.file == "model_index.json":
+        source = replace(source, name=str(Path(source.name).parent), file=None)
+    is_folder = not source.file and source.has("model_index.json")
     if not is_folder and not source.file and source.has("config.json"):
         raise source.error("it is one network and not a whole model, which has a model_index.json")
     checkpoint = read_folder(source) if is_folder else single_files.read_checkpoint(source)
@@ -93,19 +94,16 @@ def _cell(checkpoint: Checkpoint) -> int:
 
 
 def _controlnet_parts(checkpoint: Checkpoint, settings: ModelSettings) -> list[Part]:
-    """One for each control: the user's, else the checkpoint's own, else its family's."""
+    """One for each control."""
     unet, parts = checkpoint.unet.config, []
     for index, (kind, _) in enumerate(settings.control):
-        if settings.controlnet:
-            source = locate(settings.controlnet[index], "--controlnet")
-            named = [other for other in CONTROL_KINDS if other in Path(source.name).name.lower()]
-            if named and kind not in named:
-                logger.warning("%s is given %s images; add --control %s if that is wrong.", source.name, kind, named[0])
-        else:
-            source = checkpoint.extras.get("controlnet") or locate(family_of(unet).controlnets[kind], "--controlnet")
+        given = settings.controlnet[index] if settings.controlnet else None
+        source = locate(given, "--controlnet") if given else controlnet_source(checkpoint, kind)
         is_folder = not source.file and source.has("config.json")
         parts.append(folder_part(source) if is_folder else single_files.read_controlnet(source, unet))
         _check_fit(parts[-1], checkpoint, settings.model)
+        if given:
+            warn_of_another_kind(parts[-1], kind)
     return parts
 
 
@@ -173,8 +171,8 @@ def _checker(checkpoint: Checkpoint, dtype: torch.dtype) -> SafetyChecker | None
     return SafetyChecker(part.build(StableDiffusionSafetyChecker, dtype), dtype)
 
 
-def _habits(checkpoint: Checkpoint, names: Sequence[str]) -> tuple[Habits, Config]:
-    """What suits the model and the scheduler's config, given the names of the model and its LoRAs."""
+def _habits(checkpoint: Checkpoint, settings: ModelSettings) -> tuple[Habits, Config]:
+    """What suits the model and the scheduler's config."""
     unet, scheduler = checkpoint.unet.config, checkpoint.scheduler
     cells = unet.get("sample_size") or 64
     side = (cells if isinstance(cells, int) else max(cells)) * _cell(checkpoint)
@@ -183,15 +181,10 @@ def _habits(checkpoint: Checkpoint, names: Sequence[str]) -> tuple[Habits, Confi
     habits = Habits(side=side) if checkpoint.vocabulary is None else MINI_HABITS
     if unet.get("time_cond_proj_dim"):  # guidance is distilled into it, and keeps its usual range
         return replace(habits, steps=LCM.steps), scheduler | dict(LCM.scheduler)
-    model, *loras = (Path(name).name.lower() for name in names)
-    for way in DISTILLATIONS:
-        named = [
-            *filter(re.compile(way.model_names).search, [model]),
-            *filter(re.compile(way.lora_names).search, loras),
-        ]
-        if named or (way is LCM and scheduler.get("_class_name") == LCM.scheduler["_class_name"]):
-            stated = re.search(r"(?<!\d)([1-8])[-_]?step", " ".join(named))
-            steps = int(stated[1]) if stated else way.steps
-            logger.info("Sampling as %s: by default %d steps at guidance %g.", way.name, steps, way.guidance)
-            return replace(habits, steps=steps, guidance=way.guidance), scheduler | dict(way.scheduler)
-    return habits, scheduler
+    way = named_distillation(settings.model, [lora.source for lora in settings.lora])
+    if scheduler.get("_class_name") == LCM.scheduler["_class_name"] and not (way and way.name == LCM.name):
+        way = LCM
+    if way is None:
+        return habits, scheduler
+    logger.info("Sampling as %s: by default %d steps at guidance %g.", way.name, way.steps, way.guidance)
+    return replace(habits, steps=way.steps, guidance=way.guidance), scheduler | dict(way.scheduler)

@@ -1,7 +1,7 @@
 """The loaded networks behind the `Model` protocol."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from accelerate import cpu_offload
@@ -36,6 +36,7 @@ class StableDiffusion:
     noise_schedule: Schedule
     autoencoders: list[Autoencoder]  # the full one and, if there is one, the tiny one
     checker: SafetyChecker | None
+    files: dict[str, str] = field(default_factory=dict)  # digests of those that it was made of, by their roles
 
     def __post_init__(self) -> None:
         self.device, self.dtype = self.networks.device, self.networks.dtype

@@ -1,7 +1,8 @@
 """The known models and what suits them, as data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,18 @@ DISTILLATIONS = (
         {"timestep_spacing": "trailing"},
     ),
 )
+
+
+def named_distillation(model: str, loras: Sequence[str]) -> Distillation | None:
+    """The one that the names of a model and its LoRAs tell of, with the number of steps that they state."""
+    preset = PRESETS.get(model, Preset(model))
+    own, *others = (Path(name).name.lower() for name in (preset.source, preset.lora or "", *loras))
+    for way in DISTILLATIONS:
+        named = [*filter(re.compile(way.model_names).search, [own]), *filter(re.compile(way.lora_names).search, others)]
+        if named:
+            stated = re.search(r"(?<!\d)([1-8])[-_]?step", " ".join(named))
+            return replace(way, steps=int(stated[1])) if stated else way
+    return None
 
 
 def family_of(config: Mapping[str, Any]) -> Family:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from videocontrolnet.errors import ModelError
+from videocontrolnet.models.fingerprints import note
 
 WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".pth", ".pt", ".bin")
 HUB_SECONDS = 10  # to wait for the hub's first answer
@@ -45,17 +46,12 @@ class Source:
         return min(filter(self.has, names), key=lambda name: not self._path(name).is_file(), default=None)
 
     def fetch(self, name: str) -> Path:
-        if self._path(name).is_file():
-            return self._path(name)
-        if not self.repository or not self.has(name):
-            raise self.error(f"it has no {name}")
-        from huggingface_hub import hf_hub_download
-
-        logger.info("Downloading %s/%s%s.", self.repository, self.subfolder, name)
+        path = self._download(name)
         try:
-            return Path(hf_hub_download(self.repository, self.subfolder + name))
-        except Exception as error:  # the hub's faults and its HTTP library's have no common class
-            raise self.error(f"{name} could not be downloaded ({_cause(error)})") from error
+            note(f"{self.flag} {self.subfolder}{'' if name == self.file else name}".strip(), path)
+        except OSError as error:
+            raise self.error(f"its {name} is unreadable ({error.strerror})") from error
+        return path
 
     def read_json(self, name: str) -> dict[str, Any]:
         try:
@@ -79,6 +75,19 @@ class Source:
     def error(self, cause: str) -> ModelError:
         remedy = REMEDIES.get(self.flag, f"Give {self.flag} another local path or hub id.")
         return ModelError(f"Cannot load {self.name}: {cause}. {remedy}")
+
+    def _download(self, name: str) -> Path:
+        if self._path(name).is_file():
+            return self._path(name)
+        if not self.repository or not self.has(name):
+            raise self.error(f"it has no {name}")
+        from huggingface_hub import hf_hub_download
+
+        logger.info("Downloading %s/%s%s.", self.repository, self.subfolder, name)
+        try:
+            return Path(hf_hub_download(self.repository, self.subfolder + name))
+        except Exception as error:  # the hub's faults and its HTTP library's have no common class
+            raise self.error(f"{name} could not be downloaded ({_cause(error)})") from error
 
     def _path(self, name: str) -> Path:
         return self.root / self.subfolder / name

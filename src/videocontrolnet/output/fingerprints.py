@@ -12,11 +12,10 @@ from typing import Any
 from torch import Tensor
 
 from videocontrolnet.errors import InputError
+from videocontrolnet.models.fingerprints import DIGITS, sampled_digest
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.shot import Shot
 
-DIGITS = 16
-SAMPLES, SAMPLE_BYTES = 64, 1 << 14
 FILES_AT_ONCE = 64
 MODEL_SUFFIXES = {".safetensors", ".bin", ".ckpt", ".pt", ".pth", ".json"}
 
@@ -48,17 +47,6 @@ def files_digest(files: Sequence[Path], report: Report = ignore) -> str:
     return digest(digests)
 
 
-def sampled_digest(file: Path) -> str:
-    """Of the length and of pieces throughout: enough for weights and coded video, where a change is never local."""
-    size = file.stat().st_size
-    found = hashlib.sha256(str(size).encode())
-    with file.open("rb") as stream:
-        for start in [*range(0, size, max(SAMPLE_BYTES, size // SAMPLES)), max(0, size - SAMPLE_BYTES)]:
-            stream.seek(start)
-            found.update(stream.read(SAMPLE_BYTES))
-    return found.hexdigest()[:DIGITS]
-
-
 def weights_digest(path: Path) -> str:
     """Of a checkpoint file, or of a model's folder and the folders of its parts."""
     if not path.is_dir():
@@ -67,15 +55,42 @@ def weights_digest(path: Path) -> str:
     return digest([sampled_digest(file) for file in sorted(parts) if not file.name.endswith("run.json")])
 
 
+def companions(setting: str, path: Path) -> list[str]:
+    """Digests of what else is read with a model's file or folder."""
+    if path.is_dir():
+        return [sampled_digest(file) for file in sorted(path.glob("*/merges.txt"))]
+    if path.name == "model_index.json":
+        return [weights_digest(path.parent), *companions(setting, path.parent)]
+    beside = {"model": "tokenizer/*", "tiny_vae": "config.json"}.get(setting)
+    return [sampled_digest(file) for file in sorted(path.parent.glob(beside) if beside else ()) if file.is_file()]
+
+
 def reading_digest(shot: Shot) -> str:
     """What a shot's files leave open, such as which layer was read; and all of a shot that has no files."""
     found = hashlib.sha256(repr((shot.numbers, tuple(shot.size))).encode())
-    if not shot.files and type(shot).__reduce__ is not object.__reduce__:
-        found.update(pickle.dumps(shot, protocol=4))  # it knows a short recipe for itself
+    if not shot.files and _has_recipe(shot):
+        found.update(pickle.dumps(shot, protocol=4))
     else:
         for tensor in _witnesses(shot):
             found.update(tensor.half().contiguous().numpy().tobytes())
     return found.hexdigest()[:DIGITS]
+
+
+def views_digest(shot: Shot) -> str | None:
+    """What `reading_digest` leaves out of a shot that has no files: its cameras, cuts and backward motion."""
+    if shot.files or _has_recipe(shot):
+        return None
+    found = hashlib.sha256(repr([shot.cut(t) for t in range(len(shot) - 1)]).encode())
+    for t in range(len(shot)):
+        camera = shot.camera(t)
+        for tensor in (*((camera.intrinsics, camera.to_world) if camera else ()), *(shot.backward(t) if t else ())):
+            found.update(b"" if tensor is None else tensor.half().contiguous().numpy().tobytes())
+    return found.hexdigest()[:DIGITS]
+
+
+def _has_recipe(shot: Shot) -> bool:
+    """Whether it pickles as a short recipe for itself."""
+    return type(shot).__reduce__ is not object.__reduce__
 
 
 def _witnesses(shot: Shot) -> Iterator[Tensor]:

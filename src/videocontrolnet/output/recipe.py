@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ def recipe(*groups: AnySettings, paths: Callable[[str, str], str] = lambda _, pa
     """Every field of the settings, by name. `paths` spells a local path, given its field's name and the path."""
     values = {spec.name: getattr(group, spec.name) for group in groups for spec in group.declared()}
     return {name: DECLARED[name].spelled(_with_paths(name, value, _local(paths))) for name, value in values.items()}
+
+
+def starts_at_level(settings: Mapping[str, Any]) -> bool:
+    """Whether --renoise matters to these settings, which are given by field name."""
+    return settings.get("level") is not None and settings.get("recipe", Settings.recipe) == "paper"
 
 
 def portable(path: str | Path, beside: Path = Path()) -> str:
@@ -55,7 +60,10 @@ def read_record(file: Path) -> dict[str, Any]:
 def read_recipe(file: Path, given: dict[str, Any]) -> dict[str, Any]:
     """A record's settings by field name, under those `given`. What they make pointless is dropped."""
     file = file / "run.json" if file.is_dir() else file
-    stored = {name: value for name, value in read_record(file)["settings"].items() if name not in given}
+    stored = read_record(file)["settings"]
+    # Runs from before there was a choice all renoised.
+    stored["renoise"] = stored.get("renoise", True) if starts_at_level(stored | given) and stored.get("level") else None
+    stored = {name: value for name, value in stored.items() if name not in given}
     method = given.get("method")
     values = {}
     for name, value in stored.items():

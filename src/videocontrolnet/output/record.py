@@ -2,17 +2,25 @@
 
 import json
 import platform
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from videocontrolnet.errors import InputError
-from videocontrolnet.models.presets import PRESETS
+from videocontrolnet.errors import InputError, SettingsError
+from videocontrolnet.models.presets import PRESETS, named_distillation
 from videocontrolnet.output.files import write_whole
-from videocontrolnet.output.fingerprints import digest, files_digest, reading_digest, stats_digest, weights_digest
-from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, portable, read_record, recipe
+from videocontrolnet.output.fingerprints import (
+    companions,
+    digest,
+    files_digest,
+    reading_digest,
+    stats_digest,
+    views_digest,
+    weights_digest,
+)
+from videocontrolnet.output.recipe import FORMAT, PROGRAM, AnySettings, portable, read_record, recipe, starts_at_level
 from videocontrolnet.progress import Report
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, flag
 from videocontrolnet.shot import Shot
@@ -25,7 +33,9 @@ LIBRARIES = (PROGRAM, "torch", "diffusers", "transformers")
 @dataclass(kw_only=True)
 class Record:
     format: int = FORMAT
-    run: str  # a digest of all that decides the frames: equal only for work that may be mixed
+    run: str  # equal only for work that may be mixed. As a rule it is `asked`
+    asked: str = ""  # a digest of all that decides the frames and is known with no model loaded; older runs have none
+    loaded: dict[str, str] = field(default_factory=dict)  # the rest: digests of the files that the models were made of
     command: str = "render"
     finished: bool = False
     settings: dict[str, Any]
@@ -55,6 +65,10 @@ class Record:
         values = {name: value for name, value in asdict(self).items() if value is not None}
         write_whole(file, json.dumps(values, indent=1).encode() + b"\n", scratch)
 
+    def changed(self, loaded: Mapping[str, str]) -> list[str]:
+        """The roles in which the run had other files. Another precision may read files in other roles."""
+        return [role for role, found in loaded.items() if self.loaded.get(role, found) != found]
+
     def difference(self, earlier: "Record") -> str:
         """Why this is not the earlier run, in a few words."""
         names = [name for name in self.settings if name not in FREE and name in earlier.settings]
@@ -68,6 +82,10 @@ class Record:
                     if name == "shot"
                     else f"with another {flag(name)}"
                 )
+        if (sampler := _sampler(earlier.settings)) != _sampler(self.settings):
+            return f"whose sampler, chosen by the names of --model and --lora, was {sampler or 'the usual one'}"
+        if changed := earlier.changed(self.loaded):
+            return f"with other files of its models ({changed[0]} has changed since, here or on the hub)"
         for name in ("format", "fps", "frames", "sound"):
             if earlier.output.get(name) != self.output.get(name):
                 return f"with another {flag(name)}"
@@ -94,30 +112,41 @@ class Inputs:
 
 def describe(
     inputs: Inputs,
-    groups: Iterable[AnySettings],
+    groups: Sequence[AnySettings],
     out: Path,
     output: dict[str, Any],
     checked: dict[str, str],
     report: Report,
     command: str = "render",
+    older: bool = False,
 ) -> Record:
-    """The record of a run that has not begun. `output` is what about the output must not change within a run."""
-    groups, shot = tuple(groups), inputs.shot
+    """The record of a run that has not begun. `output` is what about the output must not change within a run.
+
+    The digest of an `older` run left out the extras. Most runs have none, and so the digest that they always had.
+    """
+    shot, spelled = inputs.shot, recipe(*groups, paths=lambda _, path: path)
     contents, checked = inputs.digests(checked, report)
     contents["shot"] = digest([contents.get("shot"), reading_digest(shot)])
+    extras: dict[str, Any] = {
+        "shot": None if older else views_digest(shot),
+        "sampler": _sampler(spelled),
+        "plain start": starts_at_level(spelled) and not spelled["renoise"],
+    }
 
     def by_content(name: str, path: str) -> str:
         if name not in inputs.files:
             contents[name] = digest([contents.get(name), weights_digest(Path(path).expanduser())])
+            extras[name] = extras.get(name, []) + companions(name, Path(path).expanduser())
         return "local"
 
-    decisive = recipe(*groups, paths=by_content)
-    if (preset := PRESETS.get(decisive["model"])) and Path(preset.source).is_absolute():
+    decisive = _decisive(recipe(*groups, paths=by_content))
+    if (preset := PRESETS.get(spelled["model"])) and Path(preset.source).is_absolute():
         by_content("model", preset.source)
-    defaults = recipe(Settings(), ModelSettings(), ShotSettings())
-    decisive = {name: _plain(value) for name, value in decisive.items() if name not in FREE and value != defaults[name]}
+    extras = {name: value for name, value in extras.items() if value and not older}
+    asked = digest([command, decisive, contents, output, *([extras] if extras else [])])
     return Record(
-        run=digest([command, decisive, contents, output]),
+        run=asked,
+        asked=asked,
         command=command,
         settings=recipe(*groups, paths=lambda _, path: portable(path, out.parent)),
         shot={"name": shot.name, "first": shot.numbers[0], "last": shot.numbers[-1], "size": list(shot.size)},
@@ -126,6 +155,39 @@ def describe(
         output=output,
         versions={"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     )
+
+
+def continuing(record: Record, earlier: Sequence[Record], older_run: Callable[[], str]) -> Record:
+    """The record with the `run` of the first earlier one that is the same, or else with a `run` that none has."""
+    for other in earlier:
+        if other.asked:
+            same = other.asked == record.asked
+        else:
+            same = _sampler(other.settings) == _sampler(record.settings) and other.run == older_run()
+        if same and not other.changed(record.loaded):
+            renoised = starts_at_level(other.settings) and not other.asked  # there was no other way then
+            settings = record.settings | {"renoise": renoised or record.settings["renoise"]}
+            loaded = other.loaded | record.loaded
+            return replace(record, run=other.run, asked=other.asked, settings=settings, loaded=loaded)
+    if any(record.asked in (other.run, other.asked) for other in earlier):
+        return replace(record, run=digest([record.asked, record.loaded, [other.run for other in earlier]]))
+    return record
+
+
+def _decisive(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that decide the frames and are not at their defaults. --renoise counts through the extras."""
+    idle, defaults = (*FREE, "renoise"), recipe(Settings(), ModelSettings(), ShotSettings())
+    return {name: _plain(value) for name, value in settings.items() if name not in idle and value != defaults[name]}
+
+
+def _sampler(settings: Mapping[str, Any]) -> str | None:
+    """The one that the names of the model and its LoRAs choose, from settings as a record spells them."""
+    try:
+        chosen = ModelSettings(**{name: settings[name] for name in ("model", "lora") if name in settings})
+    except SettingsError:  # a record may have been edited by hand
+        return None
+    way = named_distillation(chosen.model, [lora.source for lora in chosen.lora])
+    return f"{way.name} in {way.steps} steps" if way else None
 
 
 def _plain(value: Any) -> Any:

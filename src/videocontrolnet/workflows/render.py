@@ -2,31 +2,37 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from videocontrolnet import models, readers
 from videocontrolnet.diffusion.protocols import Model
-from videocontrolnet.errors import InputError, SettingsError
+from videocontrolnet.errors import InputError, ModelError, SettingsError
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
 from videocontrolnet.models.devices import choose_device
-from videocontrolnet.output.record import Inputs, Record, describe
+from videocontrolnet.models.fingerprints import noting_files
+from videocontrolnet.output.recipe import recipe
+from videocontrolnet.output.record import Inputs, Record, continuing, describe
 from videocontrolnet.output.saving import Result, Saving
 from videocontrolnet.output.targets import Reel, Target, target_for
 from videocontrolnet.progress import Report, ignore
+from videocontrolnet.readers.derive.derived_shot import DerivedShot
 from videocontrolnet.settings import DECLARED, ModelSettings, Settings, ShotSettings, expect
 from videocontrolnet.settings.declaring import refuse_unknown
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 from videocontrolnet.workflows.continuing import bordering_frames
 from videocontrolnet.workflows.keeping import Keeper
+
+PER_RANK = ("batch", "device", "compile", "safety_checker")  # settings in which ranks may differ
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +88,12 @@ def check_output(out: str | Path, overwrite: bool) -> None:
     expect("overwrite", overwrite, bool, "True or False")
 
 
+class _Completion(NamedTuple):
+    given: Shot
+    whole: Shot
+    files: dict[str, str]  # of the estimators
+
+
 class Renderer:
     """Renders one run after another. The model is loaded, and a shot's depth estimated, once and only if needed."""
 
@@ -98,33 +110,33 @@ class Renderer:
         self.model_settings = model if isinstance(model, ModelSettings) else model.settings
         self.shot_settings, self.team, self.report = shot_settings or ShotSettings(), team or Team(), report
         self.unloadable = False  # whether loading the model has failed
-        self._completed: tuple[Shot, Shot] | None = None
+        self._completed: _Completion | None = None
         self._checked: dict[str, str] = {}
 
     def open(self, shot: Shot | str | Path) -> Shot:
         expect("shot", shot, Shot | str | PathLike, "a path or a Shot")
         return shot if isinstance(shot, Shot) else readers.open_shot(shot, self.shot_settings)
 
-    def render(self, shot: Shot, out: Path, settings: Settings, overwrite: bool = False) -> Result:
+    def render(self, shot: Shot, out: Path, settings: Settings, overwrite: bool = False, place: str = "") -> Result:
+        """`place` is for the record: it stands for where the shot lies."""
         target = target_for(out.expanduser(), Reel.of(shot, settings), settings.format)
         check_settings(shot, settings)
         keeper = Keeper(shot, settings)
-        if len(set(self.team.gather((shot.numbers, shot.size, settings.prompt, settings.seed, settings.method)))) > 1:
-            raise SettingsError("The ranks were given different shots or settings; give each the same command.")
-        inputs = Inputs(shot, settings, keeper.files)
-        saving = Saving(target, inputs, self.team, self.report)
-        with saving.claimed(partial(self.describe, inputs, settings, target), overwrite):
-            if saving.missing:
-                if done := len(target.reel.times) - len(saving.missing):
-                    logger.info("Going on with %s: %d of %d frames are done.", out, done, len(target.reel.times))
-                if not settings.prompt and not settings.picture:
-                    logger.warning("There is no --prompt, so the model is free to show anything.")
+        self._check_ranks(shot, settings)
+        inputs, loaded = Inputs(shot, settings, keeper.files), dict[str, str]()
+        while True:  # a second time if the models' files, once loaded, show that the output holds another run
+            saving = Saving(target, inputs, self.team, self.report)
+            with saving.claimed(partial(self.describe, inputs, settings, target, loaded=loaded), overwrite):
+                saving.record.shot |= {"place": place} if place else {}
+                if not saving.missing:
+                    logger.info("Every frame of %s is made already.", out)
+                    return saving.finish()
                 job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
-                job.transparent, job.finished = target.alpha, bordering_frames(target, saving.inherited)
-                saving.write(_frames(job, saving.missing, keeper), choices(job))
-            else:
-                logger.info("Every frame of %s is made already.", out)
-            return saving.finish()
+                if not saving.record.changed(loaded := self._loaded(settings)):
+                    saving.record.loaded |= loaded
+                    _write(job, saving, target, keeper)
+                    return saving.finish()
+            self.team.wait()
 
     def load(self) -> Model:
         if self.model is None:
@@ -140,21 +152,55 @@ class Renderer:
         target: Target,
         checked: dict[str, str],
         command: str = "render",
+        loaded: dict[str, str] | None = None,
     ) -> Record:
-        groups = (settings, self.model_settings, self.shot_settings)
-        record = describe(inputs, groups, target.path, target.shape, checked | self._checked, self.report, command)
-        self._checked = record.checked
-        return record
+        """The run's record. It goes on from the run that the target holds, if that is the same one."""
+
+        def described(reading: ShotSettings, older: bool = False) -> Record:
+            groups, known = (settings, self.model_settings, reading), checked | self._checked
+            record = describe(inputs, groups, target.path, target.shape, known, self.report, command, older)
+            self._checked = record.checked
+            return record
+
+        earlier = [each for each in map(Record.read, (target.work.record_file, target.record_file)) if each]
+        record = replace(described(self._reading(inputs.shot)), loaded=loaded or {})
+        return continuing(record, earlier, lambda: described(self.shot_settings, older=True).run)
 
     def complete(self, shot: Shot, settings: Settings) -> Shot:
         """The shot with every pass that the run needs, estimated if it must be."""
-        source = self._completed[1] if self._completed and self._completed[0] is shot else shot
+        last = self._completed if self._completed and self._completed.given is shot else _Completion(shot, shot, {})
         needs = passes_needed(shot, settings, self.model_settings)
-        self._completed = (
-            shot,
-            readers.complete(source, needs, self.shot_settings, self.model_settings.device, self.report),
-        )
-        return self._completed[1]
+        with noting_files() as files:
+            whole = readers.complete(last.whole, needs, self._reading(shot), self.model_settings.device, self.report)
+        self._completed = _Completion(shot, whole, last.files | files)
+        return whole
+
+    def _reading(self, shot: Shot) -> ShotSettings:
+        """The settings that the shot was opened with. Only the estimator of its depth may be chosen later."""
+        if not isinstance(shot, DerivedShot):
+            return self.shot_settings
+        given = {each.name: getattr(self.shot_settings, each.name) for each in ShotSettings.declared()}
+        given = {name: value for name, value in given.items() if value != DECLARED[name].default}
+        if late := [name for name in given if name != "depth_model" and given[name] != getattr(shot.settings, name)]:
+            raise SettingsError(f"The shot is open already; give {', '.join(late)} to open_shot instead.")
+        return shot.settings.overridden(given)
+
+    def _check_ranks(self, shot: Shot, settings: Settings) -> None:
+        """Their files may lie at different paths."""
+        asked = recipe(settings, self.model_settings, self._reading(shot), paths=lambda *_: "")
+        own = shot.numbers, shot.size, {name: value for name, value in asked.items() if name not in PER_RANK}
+        if any(other != own for other in self.team.gather(own)):
+            raise SettingsError("The ranks were given different shots or settings; give each the same command.")
+
+    def _loaded(self, settings: Settings) -> dict[str, str]:
+        """Digests of the files that the models were made of, on all the ranks."""
+        own = models.decisive_files(self.load(), paints=settings.method == "paint" or settings.recipe == "fast")
+        merged: dict[str, str] = {}
+        for files in self.team.gather(own | (self._completed.files if self._completed else {})):
+            for role, found in files.items():
+                if merged.setdefault(role, found) != found:
+                    raise ModelError(f"The ranks have different files for {role}; give each machine the same ones.")
+        return merged
 
 
 def passes_needed(shot: Shot, settings: Settings, model_settings: ModelSettings) -> set[str]:
@@ -190,6 +236,18 @@ def check_settings(shot: Shot, settings: Settings) -> None:
         if numbers.count(picture.frame) > 1:
             raise SettingsError(f"--picture is given twice for frame {picture.frame}; give one picture a frame.")
         given_picture(shot, picture.path)
+
+
+def _write(job: Job, saving: Saving, target: Target, keeper: Keeper) -> None:
+    if done := len(target.reel.times) - len(saving.missing):
+        logger.info("Going on with %s: %d of %d frames are done.", target.path, done, len(target.reel.times))
+    if not job.settings.prompt and not job.settings.picture:
+        logger.warning("There is no --prompt, so the model is free to show anything.")
+    if saving.record.settings["renoise"] and not job.settings.renoise:
+        logger.info("%s began as --renoise does, and goes on in that way.", target.path)
+        job.settings = replace(job.settings, renoise=True)
+    job.transparent, job.finished = target.alpha, bordering_frames(target, saving.inherited)
+    saving.write(_frames(job, saving.missing, keeper), choices(job))
 
 
 @torch.no_grad()

@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from videocontrolnet import readers
 from videocontrolnet.diffusion.protocols import Model
 from videocontrolnet.errors import SettingsError, VcnError
 from videocontrolnet.output.fingerprints import digest
@@ -19,6 +19,7 @@ from videocontrolnet.settings import ModelSettings, Settings, ShotSettings, expe
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 from videocontrolnet.workflows.render import Renderer, check_output, chosen
+from videocontrolnet.workflows.shot_folders import place_of, shot_folders, whole_path
 
 SLUG_LENGTH = 40
 
@@ -71,8 +72,9 @@ def render_dataset(
     team, paths = team or Team(), several(shots)
     for path in paths:
         expect("A shot of a data set", path, str | os.PathLike, "its path")
-    items = plan(paths, Path(out), *settings.crossed(prompts, seeds), settings.format)
     renderer = Renderer(model, shot_settings, report=partial(_relay, report))
+    prompts, seeds = settings.crossed(prompts, seeds)
+    items = team.first(partial(plan, paths, Path(out), prompts, seeds, settings.format, renderer.open))
     opened: dict[Path, Shot] = {}
     outcomes = []
     for index, item in team.claim(list(enumerate(items))):
@@ -87,36 +89,25 @@ def render_dataset(
 
 
 def plan(
-    shots: Iterable[str | Path], out: Path, prompts: Sequence[str], seeds: Sequence[int], format: str | None
+    shots: Iterable[str | Path],
+    out: Path,
+    prompts: Sequence[str],
+    seeds: Sequence[int],
+    format: str | None,
+    open_shot: Callable[[Path], Shot] = readers.open_shot,
 ) -> list[Item]:
-    """An output's name depends on its own shot, prompt and seed alone, so that a data set can grow."""
-    paths = {Path(os.path.normpath(Path(shot).absolute())): Path(shot) for shot in shots}
+    """A shot keeps the folder that it has in the data set, and a run's name depends on its prompt and seed alone."""
+    paths = {whole_path(shot): Path(shot) for shot in shots}
+    paths.pop(whole_path(out), None)  # as when shots/* comes to match the data set itself
     if not paths:
         raise SettingsError("There is no shot to render; name one or more.")
-    names, suffix = _names(list(paths)), VIDEO_SUFFIXES.get(format or "", "")
+    folders, suffix = shot_folders(list(paths), out.expanduser(), open_shot), VIDEO_SUFFIXES.get(format or "", "")
     return [
-        Item(shot, prompt, seed, out / names[whole] / f"{_slug(prompt)}-seed{seed}{suffix}")
+        Item(shot, prompt, seed, out / folders[whole] / f"{_slug(prompt)}-seed{seed}{suffix}")
         for whole, shot in paths.items()
         for prompt in dict.fromkeys(prompts)
         for seed in dict.fromkeys(seeds)
     ]
-
-
-def _names(paths: Sequence[Path]) -> dict[Path, Path]:
-    """Each shot's own name, with as many of its parents as tell it from the others."""
-    stems = Counter(path.with_suffix("") for path in paths if path.name)
-    parts = {
-        path: (path.with_suffix("") if path.is_file() and stems[path.with_suffix("")] == 1 else path).parts[1:]
-        for path in paths
-    }
-    names: dict[Path, Path] = {}
-    for depth in range(1, max(map(len, parts.values())) + 2):
-        tails = {path: Path(*parts[path][-depth:]) for path in paths}
-        counts = Counter(str(tail).casefold() for tail in tails.values())
-        for path, tail in tails.items():
-            if counts[str(tail).casefold()] == 1 or depth > len(parts[path]):
-                names.setdefault(path, tail)
-    return names
 
 
 def _slug(prompt: str) -> str:
@@ -137,7 +128,7 @@ def _attempt(renderer: Renderer, opened: dict[Path, Shot], item: Item, settings:
             opened.clear()
             opened[item.shot] = renderer.open(item.shot)
         settings = replace(settings, prompt=item.prompt, seed=item.seed)
-        result = renderer.render(opened[item.shot], item.out, settings, overwrite)
+        result = renderer.render(opened[item.shot], item.out, settings, overwrite, place_of(item.shot))
     except Exception as error:
         if renderer.unloadable:
             raise

@@ -1,3 +1,5 @@
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +73,72 @@ def test_frames_are_aligned_with_the_source_whatever_size_the_model_works_at(tmp
     )
     weight = (marked - plain)[1].mean(2).clip(20) - 20
     assert [np.average(axis, weights=weight) for axis in (x, y)] == pytest.approx([101, 22], abs=0.2)
+
+
+class Days:
+    """Two shots of one name, and a data set of them."""
+
+    def __init__(self, root, format):
+        self.root, self.out, self.format = root, root / "set", format
+        for seed, day in enumerate(["day1", "day2"]):
+            self.shoot(day, seed)
+
+    def shoot(self, day, seed):
+        shutil.rmtree(self.root / day, ignore_errors=True)
+        save_shot(generate_shot("drift", 2, (48, 32), seed), self.root / day / "clip")
+
+    def batch(self, *days, **options):
+        """Each run's status, by its first letter, and its shot's folder."""
+        shots = [self.root / day / "clip" for day in days]
+        outcomes = render_dataset(shots, self.out, SETTINGS, model=ToyModel(), format=self.format, **options)
+        return [f"{each.status[0]} {each.item.out.parent.relative_to(self.out).as_posix()}" for each in outcomes]
+
+
+@pytest.fixture(params=["png", "h264"])
+def days(tmp_path, request):
+    return Days(tmp_path, request.param)
+
+
+def test_a_namesake_adds_one_run(days):
+    assert days.batch("day1") == ["r clip"]
+    assert days.batch("day2", "day1") == ["r day2/clip", "s clip"]
+    assert days.batch("day2") == ["s day2/clip"]
+
+
+def test_a_namesake_on_its_own_replaces_nothing(days):
+    days.batch("day1")
+    assert days.batch("day2", overwrite=True) == ["r day2/clip"]
+    assert days.batch("day1", "day2") == ["s clip", "s day2/clip"]
+
+
+def test_a_shot_keeps_its_folder_when_it_changes_or_moves(days):
+    days.batch("day1", "day2")
+    days.shoot("day1", seed=5)
+    assert days.batch("day1") == ["f day1/clip"]
+    assert days.batch("day1", overwrite=True) == ["r day1/clip"]
+    (days.root / "day2").rename(days.root / "archive")
+    assert days.batch("archive", seeds=[0, 1]) == ["s day2/clip", "r day2/clip"]
+
+
+def test_a_stopped_run_and_one_with_no_place_in_its_record_hold_their_folders(days):
+    with pytest.raises(Stop):
+        days.batch("day1", report=stop_at("Sampling", 1))
+    for file in days.out.rglob("*run.json"):
+        record = json.loads(file.read_text())
+        del record["shot"]["place"]
+        file.write_text(json.dumps(record))
+    assert days.batch("day2", "day1") == ["r day2/clip", "r clip"]
+
+
+def test_a_data_set_is_not_a_shot_of_itself(tmp_path):
+    assert [item.shot.name for item in plan([tmp_path / "a", tmp_path / "set"], tmp_path / "set", [""], [0], None)] == [
+        "a"
+    ]
+
+
+def test_videos_of_one_name_from_two_days(tmp_path, shared):
+    clips = sorted(shared.glob("data/inputs/batch_same_name/day*/clip.mp4"))
+    options = {"model": ToyModel(control="canny"), "method": "framewise"}
+    statuses = [[each.status for each in render_dataset(some, tmp_path, **options)] for some in (clips[0], clips)]
+    assert statuses == [["rendered"], ["skipped", "rendered"]]
+    assert len(list(tmp_path.rglob("run.json"))) == 2

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from tests.readers.samples import SHOT, TRUTH, remove
 from videocontrolnet import OutputError, open_shot
@@ -56,10 +56,16 @@ def test_a_fault_exits_with_2_and_writes_nothing(check, tmp_path):
 
 def test_it_replaces_its_own_files_only(check, plain, tmp_path):
     assert [check(plain, "--sheet", tmp_path / "a.png")[0] for _ in range(2)] == [0, 0]
+    with Image.open(tmp_path / "a.png") as sheet:
+        drawn_on, tags = sheet.rotate(180), PngImagePlugin.PngInfo()
+        for key, value in sheet.text.items():
+            tags.add_text(key, value)
+    drawn_on.save(tmp_path / "a.png", pnginfo=tags)
+    assert check(plain, "--sheet", tmp_path / "a.png")[0] == 2
     (tmp_path / "mine.npz").write_text("mine")
     assert check(plain, "--export", tmp_path / "mine.npz")[0] == 2 and (tmp_path / "mine.npz").read_text() == "mine"
     assert check(plain, "--export", tmp_path / "mine.npz", "--overwrite")[0] == 0
-    assert "the shot's own files" in check(plain, "--sheet", plain / "rgb/0001.png", "--overwrite")[2]
+    assert "is an input" in check(plain, "--sheet", plain / "rgb/0001.png", "--overwrite")[2]
 
 
 def test_a_long_shot_is_sampled_unless_all_is_asked_for(tmp_path, monkeypatch):
@@ -88,5 +94,5 @@ def test_it_loads_no_model_library():
 
 def test_an_input_is_never_replaced_under_another_name(plain, tmp_path):
     (tmp_path / "sheet.png").hardlink_to(plain / "rgb/0001.png")
-    with pytest.raises(OutputError, match="the shot's own files"):
+    with pytest.raises(OutputError, match="is an input"):
         check_target(tmp_path / "sheet.png", ".png", open_shot(plain), overwrite=True)

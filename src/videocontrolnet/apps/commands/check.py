@@ -30,13 +30,12 @@ def command(
     from videocontrolnet.workflows.check.findings import examine
 
     opened = open_shot(shot, shot_settings)
-    for file, suffix in ((sheet, ".png"), (export, ".npz")):
-        if file:
-            exports.check_target(file, suffix, opened, overwrite)
+    sheet_file = exports.check_target(sheet, ".png", opened, overwrite) if sheet else None
+    export_file = exports.check_target(export, ".npz", opened, overwrite) if export else None
     with progress_bars("bars") as report:
         findings = examine(opened, whole or export is not None, report)
-        if sheet:
-            exports.write_sheet(opened, findings.pairs or [0], sheet)
-        if export:
-            exports.write_arrays(opened, export, report)
+        if sheet_file:
+            exports.write_sheet(opened, findings.pairs or [0], sheet_file)
+        if export_file:
+            exports.write_arrays(opened, export_file, report)
     typer.echo(findings)

@@ -17,7 +17,7 @@ from videocontrolnet.readers import open_shot
 from videocontrolnet.scenes import generate_shot, save_shot
 from videocontrolnet.settings import ModelSettings, ShotSettings
 from videocontrolnet.shot import Shot
-from videocontrolnet.workflows.check.exports import write_sheet
+from videocontrolnet.workflows.check.exports import check_target, write_sheet
 from videocontrolnet.workflows.check.findings import examine
 from videocontrolnet.workflows.preview import Preview, try_looks, variants
 from videocontrolnet.workflows.render import Renderer
@@ -81,7 +81,7 @@ class Studio:
         shot, sheet = open_shot(path, choice.shot_settings), self._new_folder() / "check.png"
         self._opened = path, choice.shot_settings, _state(shot.files), shot
         findings = examine(shot, report=self._report)
-        write_sheet(shot, findings.pairs or [0], sheet)
+        write_sheet(shot, findings.pairs or [0], check_target(sheet, ".png", shot, overwrite=False))
         return str(findings), sheet
 
     def preview(

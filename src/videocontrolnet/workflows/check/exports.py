@@ -1,8 +1,8 @@
 """A shot as the methods will see it: drawn on one sheet, or written as arrays."""
 
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, PngImagePlugin
 
 from videocontrolnet.errors import OutputError
 from videocontrolnet.geometry.controls import control_image, inverse_depth_range
-from videocontrolnet.output.files import whole, writing
+from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.readers.derive.completion import complete
 from videocontrolnet.readers.fields import Array, rescale, size_within
@@ -22,15 +22,10 @@ TILE_PIXELS = 384 * 216
 CAPTION = 16  # pixels
 
 
-def check_target(file: Path, suffix: str, shot: Shot, overwrite: bool) -> None:
+def check_target(file: Path, suffix: str, shot: Shot, overwrite: bool) -> SideFile:
     if file.suffix.lower() != suffix:
         raise OutputError(f"{file} does not end in {suffix}; give a {suffix} file.")
-    if not file.exists():
-        return
-    if file.is_dir() or any(own.samefile(file) for own in shot.files):
-        raise OutputError(f"{file} is a folder or one of the shot's own files; choose another name.")
-    if not (overwrite or file.stat().st_size == 0 or _is_ours(file)):
-        raise OutputError(f"{file} exists and vcn check did not write it; choose another name, or give --overwrite.")
+    return SideFile(file, overwrite, shot.files, own=_is_ours)
 
 
 def _is_ours(file: Path) -> bool:
@@ -39,20 +34,17 @@ def _is_ours(file: Path) -> bool:
             with zipfile.ZipFile(file) as archive:
                 return archive.comment == MARK.encode()
         with Image.open(file) as image:
-            return image.info.get("Software") == MARK
+            return image.info.get("Software") == MARK and image.info.get("Checksum") == _checksum(image)
     except (OSError, zipfile.BadZipFile):
         return False
 
 
-@contextmanager
-def _replacing(file: Path) -> Iterator[Path]:
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-    with whole(file, durable=False) as partial:
-        yield partial
+def _checksum(sheet: Image.Image) -> str:
+    """Tells a sheet that was drawn on, in a program that keeps its tags."""
+    return f"{zlib.crc32(sheet.tobytes()):08x}"
 
 
-def write_arrays(shot: Shot, file: Path, report: Report = ignore) -> None:
+def write_arrays(shot: Shot, file: SideFile, report: Report = ignore) -> None:
     """An .npz of flow [T-1,H,W,2], visible [T-1,H,W], depth [T,H,W], cut [T-1] and frames [T], a frame at a time."""
     count, shape = len(shot), shot.size[::-1]
     arrays: dict[str, tuple[tuple[int, ...], str, Callable[[int], object]]] = {
@@ -64,7 +56,7 @@ def write_arrays(shot: Shot, file: Path, report: Report = ignore) -> None:
     }
     if "depth" not in shot.passes:
         del arrays["depth"]
-    with _replacing(file) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with file.replacing() as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.comment = MARK.encode()
         for name, (extent, kind, read) in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -74,7 +66,7 @@ def write_arrays(shot: Shot, file: Path, report: Report = ignore) -> None:
                     report(Progress(f"Exporting {name}", t + 1, extent[0]))
 
 
-def write_sheet(shot: Shot, frames: Sequence[int], file: Path) -> None:
+def write_sheet(shot: Shot, frames: Sequence[int], file: SideFile) -> None:
     """A row for each t: colour, the controls that need no model, flow and visibility."""
     shot = complete(shot, ["normal"]) if "depth" in shot.passes else shot
     width, height = size_within((shot.size[0] * 64, shot.size[1] * 64), TILE_PIXELS)
@@ -88,7 +80,8 @@ def write_sheet(shot: Shot, frames: Sequence[int], file: Path) -> None:
             ImageDraw.Draw(sheet).text((left + 3, top + 2), f"{shot.numbers[t]}: {caption}", "white")
     tags = PngImagePlugin.PngInfo()
     tags.add_text("Software", MARK)
-    with _replacing(file) as partial:
+    tags.add_text("Checksum", _checksum(sheet))
+    with file.replacing() as partial:
         sheet.save(partial, "PNG", pnginfo=tags)
 
 

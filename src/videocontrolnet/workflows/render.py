@@ -31,6 +31,7 @@ from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
 from videocontrolnet.workflows.continuing import bordering_frames
 from videocontrolnet.workflows.keeping import Keeper
+from videocontrolnet.workflows.losses import warn_of_losses
 
 PER_RANK = ("batch", "device", "compile", "safety_checker")  # settings in which ranks may differ
 
@@ -131,6 +132,8 @@ class Renderer:
                 if not saving.missing:
                     logger.info("Every frame of %s is made already.", out)
                     return saving.finish()
+                if not loaded:  # the first time only
+                    warn_of_losses(shot, target)
                 job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
                 if not saving.record.changed(loaded := self._loaded(settings)):
                     saving.record.loaded |= loaded

@@ -136,16 +136,17 @@ def moving_edge(field):
 
 
 @pytest.mark.parametrize("first", ["tff", "bff"])
-@pytest.mark.parametrize(("codec", "name"), [("mpeg2video", "a.ts"), ("libx264", "a.mp4"), ("v210", "a.mov")])
+@pytest.mark.parametrize(("codec", "name"), [("mpeg2video", "a.ts"), ("libx264", "a.mp4"), ("r210", "a.mov")])
 def test_fields_become_whole_frames_in_any_order(tmp_path, codec, name, first, monkeypatch):
     monkeypatch.setattr(cache, "SPILL_FRAMES", 1)
+    pixels = "gbrp10le" if codec == "r210" else "yuv422p"
     with av.open(str(tmp_path / name), "w") as container:
         options = {"flags": "+ildct+ilme", "g": "3", "qmax": "2", "field_order": first[0] * 2}
-        stream = container.add_stream(codec, 25, options, width=128, height=32, pix_fmt="yuv422p")
+        stream = container.add_stream(codec, 25, options, width=128, height=32, pix_fmt=pixels)
         for t in range(8):
             woven, later = moving_edge(2 * t), np.s_[first == "tff" :: 2]
             woven[later] = moving_edge(2 * t + 1)[later]
-            (frame,) = filtered([av.VideoFrame.from_ndarray(woven)], [("format", "yuv422p"), ("setfield", first)])
+            (frame,) = filtered([av.VideoFrame.from_ndarray(woven)], [("format", pixels), ("setfield", first)])
             frame.pts, frame.time_base = t, Fraction(1, 25)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -129,6 +129,12 @@ def test_a_sixteen_bit_png_is_read_by_its_chunks(tmp_path, values, chunks):
     assert patches(planes) == pytest.approx(COLOURS, abs=2.5) and np.allclose(planes[3], 40000 / 65535)
 
 
+def test_a_profile_does_not_band_sixteen_bits(tmp_path):
+    ramp = np.linspace(30_000, 33_000, 200).astype(np.uint16)[None, :, None].repeat(3, 2)
+    file = png_with(tmp_path / "a.png", ramp, iCCP=b"P3\0\0" + zlib.compress(p3_profile()))
+    assert read_picture(file).diff().max() < 0.2 / 255
+
+
 @pytest.mark.parametrize("profile", [ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"damaged"])
 def test_a_profile_that_is_srgb_or_damaged_changes_nothing(tmp_path, profile, caplog):
     pixels = texture(8, 8).astype(np.uint16) * 251

@@ -5,14 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import cv2
 import numpy as np
 import OpenEXR
 import torch
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.output.stills import REC_709
-from videocontrolnet.readers.fields import Array
+from videocontrolnet.readers.fields import Array, axes, look_up
 from videocontrolnet.readers.files.sequences import check_size, damaged
 
 MAGIC = b"v/1\x01"
@@ -100,8 +99,10 @@ def _extent(window: tuple[Array, Array]) -> tuple[int, int]:
 
 
 def _displayed(pixels: Array, header: dict[str, Any], chroma: bool) -> Array:
-    if chroma:
-        pixels = cv2.resize(pixels.astype(np.float32), _extent(header["dataWindow"]))
+    if chroma:  # its samples lie on every second pixel, not between them
+        columns, rows = _extent(header["dataWindow"])
+        x, y = axes(rows, columns)
+        pixels = look_up(pixels.astype(np.float32), *np.meshgrid(x * pixels.shape[1] / columns, y * len(pixels) / rows))
     width, height = _extent(header["displayWindow"])
     left, top = (int(a) - int(b) for a, b in zip(header["dataWindow"][0], header["displayWindow"][0], strict=True))
     if pixels.shape[::-1] != _extent(header["dataWindow"]):

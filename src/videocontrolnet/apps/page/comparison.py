@@ -32,7 +32,7 @@ def write_comparison(shot: Shot, settings: Settings, result: Path, file: Path, r
         return control_image(shot, t, "depth", size, depths)
 
     def frames() -> Iterator[Tensor]:
-        for done, (t, made) in enumerate(zip(reel.times, open_pictures(result), strict=True)):
+        for done, (t, made) in enumerate(zip(reel.times, open_pictures(result, shot.size), strict=True)):
             report(Progress("Preparing the player", done, len(reel.times)))
             made = made[:, : shot.size[1], : shot.size[0]]  # H.264 pads an odd size
             yield video.quantise(torch.cat([source(t), resize(made, size)], 2), "h264")

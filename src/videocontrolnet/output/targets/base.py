@@ -31,21 +31,25 @@ class Reel:
     alpha: bool = False
     sound: Sound | None = None
     ranged: bool = False  # whether --frames chose the times
+    aspect: float = 1.0  # of a pixel
+    muted: bool = False  # whether the shot's sound is left out
 
     @classmethod
     def of(cls, shot: Shot, settings: Settings) -> "Reel":
         first, last = map(shot.index, settings.frames) if settings.frames else (0, len(shot) - 1)
         own = shot.fps or DEFAULT_FPS
         fps = (settings.fps or own).limit_denominator(60_000)
-        sound = Sound(shot.audio.absolute(), first / own, (last + 1 - first) / own, fps / own) if shot.audio else None
+        audio = shot.audio if settings.sound else None
         return cls(
             shot.numbers,
             range(first, last + 1),
             shot.size,
             fps,
-            "alpha" in shot.passes,
-            sound,
+            alpha="alpha" in shot.passes,
+            sound=Sound(audio.absolute(), first / own, (last + 1 - first) / own, fps / own) if audio else None,
             ranged=bool(settings.frames),
+            aspect=shot.pixel_aspect,
+            muted=audio != shot.audio,
         )
 
     @property

@@ -80,7 +80,7 @@ class FrameFolder(Target):
         return stills.quantise(image, self.format)
 
     def put(self, t: int, samples: Tensor, alpha: Tensor | None, mark: Mark) -> None:
-        write_whole(self.file(t), stills.encode(samples, alpha, self.format, mark), self.work.folder)
+        write_whole(self.file(t), stills.encode(samples, alpha, self.format, mark, self.reel.aspect), self.work.folder)
 
     def publish(self, record: Record, mark: Mark) -> None:
         record.write(self.record_file, self.work.folder)

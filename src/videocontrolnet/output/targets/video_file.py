@@ -35,7 +35,9 @@ class VideoFile(Target):
         self.record_file, self.plot_file = (path.with_name(path.name + end) for end in (".run.json", ".loss.svg"))
         self.work = Workspace(path.with_name(f"{path.name}.unfinished"), path)
         self.alpha = reel.alpha and format == "prores"
-        self.shape = {"format": format, "fps": str(reel.fps), "frames": reel.span}
+        self.shape = {"format": format, "fps": str(reel.fps), "frames": reel.span} | (
+            {"sound": False} if reel.muted else {}
+        )
         self._spool, self._length = Store(self.work.spool), video.CODINGS[format].segment
         self._stop, self._all_put = threading.Event(), threading.Event()
         self._coder: Any = None
@@ -108,7 +110,9 @@ class VideoFile(Target):
         if self._maker() != record.run:
             segments, suffix = [self._segment(t) for t in reel.times[:: self._length]], self.path.suffix.lower()
             with whole(self.path, scratch) as partial:
-                video.join_segments(partial, suffix, segments, reel.fps, self.format, reel.span[0], reel.sound, mark)
+                video.join_segments(
+                    partial, suffix, segments, reel.fps, self.format, reel.span[0], reel.sound, mark, reel.aspect
+                )
                 record.output = record.output | {"video": sampled_digest(partial)}
                 record.write(self.work.record_file, scratch)  # so that the video is known as the run's from the first
         record.write(self.record_file, scratch)

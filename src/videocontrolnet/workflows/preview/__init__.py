@@ -23,6 +23,7 @@ from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.output.store import Store
 from videocontrolnet.output.targets import Reel
 from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.readers.cache import temporary_room
 from videocontrolnet.settings import ModelSettings, Setting, Settings, ShotSettings
 from videocontrolnet.shot import Shot
 from videocontrolnet.workflows.keeping import Keeper
@@ -46,6 +47,7 @@ class Preview:
     frames: int  # how many a render will write
     seconds: float  # about how long that will take here, once the model is loaded
     inputs: tuple[Path, ...] = ()
+    aspect: float = 1.0  # of a pixel
 
     @property
     def estimate(self) -> str:
@@ -67,7 +69,7 @@ class Preview:
         settings = self.looks[0].settings
         mark = Mark(composite=bool(settings.keep_mask or settings.keep_index))
         for file, picture in zip(files, [self.sheet(), *(look.picture for look in self.looks)], strict=True):
-            file.write(stills.encode(stills.quantise(picture, "png"), None, "png", mark))
+            file.write(stills.encode(stills.quantise(picture, "png"), None, "png", mark, self.aspect))
         return [file.path for file in files[1:]]
 
 
@@ -121,7 +123,7 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
     times = _checked_times(shot, settings, frame)
     keeper, completed = Keeper(shot, settings), renderer.complete(shot, settings)
     model, began = renderer.load(), perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_room("the preview's work"), tempfile.TemporaryDirectory() as folder:
         first = replace(settings, root=frame) if painting else settings
         job = Job(completed, model, first, Store(Path(folder)), report=renderer.report, transparent=True)
         survey, plan = job.survey, plan_for(job) if painting else None
@@ -140,7 +142,7 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
         making = painting_seconds(job, plan, times, picture, min(costs)) if plan else len(times) * min(costs)
     saving = seconds(lambda: stills.encode(stills.quantise(keeper(t, picture), "png"), None, "png", Mark()))
     inputs = (*shot.files, *keeper.files, *(Path(given.path) for given in settings.picture))
-    return Preview(frame, tuple(looks), len(times), planning + making + len(times) * saving, inputs)
+    return Preview(frame, tuple(looks), len(times), planning + making + len(times) * saving, inputs, shot.pixel_aspect)
 
 
 def _checked_times(shot: Shot, settings: Settings, frame: int | None) -> range:

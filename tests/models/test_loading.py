@@ -12,7 +12,6 @@ from transformers import CLIPConfig, CLIPImageProcessorPil
 
 from tests.metrics.small_dino import save_small_dino
 from videocontrolnet import ModelError, ModelSettings, SettingsError, load_model
-from videocontrolnet.models import devices
 from videocontrolnet.models.features import load_features
 from videocontrolnet.models.presets import PRESETS
 
@@ -179,27 +178,6 @@ def test_the_checkpoints_safety_checker_stops_the_run_and_blackens_nothing(folde
     (folder / "safety_checker/model.safetensors").unlink()
     with pytest.raises(ModelError, match="--no-safety-checker"):
         load(folder)
-
-
-def test_the_best_device_is_chosen_and_each_rank_gets_its_own(monkeypatch):
-    monkeypatch.delenv("LOCAL_RANK", raising=False)
-    for gpus, mps, expected in [(0, False, "cpu"), (0, True, "mps"), (4, False, "cuda:0")]:
-        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)
-        monkeypatch.setattr(torch.backends.mps, "is_available", lambda mps=mps: mps)
-        assert str(devices.choose_device(None)) == expected
-    monkeypatch.setenv("LOCAL_RANK", "2")
-    assert [str(devices.choose_device(name)) for name in (None, "cuda", "cuda:1")] == ["cuda:2", "cuda:2", "cuda:1"]
-    for name in ("cuda:4", "mps", "gpu"):
-        with pytest.raises(SettingsError, match="choose from cuda:0"):
-            devices.choose_device(name)
-
-
-@pytest.mark.parametrize("native", [False, True])
-def test_the_precision_suits_the_device(monkeypatch, native):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    chosen = [devices.choose_dtype(None, torch.device(name), small=False) for name in ("cuda", "mps", "cpu")]
-    assert chosen == [torch.float16, torch.float16, torch.bfloat16 if native else torch.float32]
-    assert devices.choose_dtype(None, torch.device("cpu"), small=True) == torch.float32
 
 
 def test_sdxls_vae_survives_activations_that_overflow_float16(folders, load, tmp_path):

@@ -1,8 +1,11 @@
 import io
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,6 +146,18 @@ def test_batch_ends_with_a_summary_and_fails_if_a_shot_did(vcn, tmp_path):
     assert len(list(tmp_path.glob("set/shot/brick-*-seed[12].mp4"))) == 2
     status, out, _ = vcn(f"batch shot {options} --json")
     assert (status, [run["status"] for run in json.loads(out)]) == (0, ["skipped"] * 4)
+
+
+@pytest.mark.usefixtures("toy")
+def test_what_windows_shells_leave_undone_is_done_for_paths_alone(vcn, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    for name in ("a", "b"):
+        shutil.copytree("shot", tmp_path / "home/takes [1]" / name)
+    status, out, _ = vcn("batch -o ~/set --method framewise --json --prompt * --prompt ~", "~/takes [1]/*")
+    runs = [(Path(run["shot"]).name, run["prompt"]) for run in json.loads(out)]
+    assert (status, runs, names(tmp_path / "home/set")) == (0, list(product("ab", "*~")), ["a", "b"])
+    assert "gone*" in vcn("batch gone* -o set")[1]
 
 
 def test_bars_show_the_time_left_from_where_a_run_resumed_and_the_loss_curve(monkeypatch):

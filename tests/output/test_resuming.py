@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.output.rigs import Stop, contents, frames_of, names, stop_at, toy_render
 from tests.toy_model import ToyModel
 from videocontrolnet import ModelSettings, OutputError, generate_shot
 from videocontrolnet.output import video
+from videocontrolnet.output.store import Store
 from videocontrolnet.workflows.render import Renderer
 
 SHOT = generate_shot("drift", 7, (48, 32))
@@ -119,6 +121,16 @@ def test_a_deleted_frame_is_made_again(tmp_path):
     (tmp_path / "0003.png").unlink()
     assert toy_render(SHOT, tmp_path).made == 1
     assert np.array_equal(frames_of(tmp_path), before)
+
+
+def test_loaded_tensors_do_not_hold_their_file(tmp_path):
+    Store(tmp_path).save("set", {"ones": torch.ones(4096), "none": torch.zeros(0, 3)})
+    loaded, (file,) = Store(tmp_path).load("set"), tmp_path.iterdir()
+    with file.open("rb+") as stream:
+        stream.write(bytes(file.stat().st_size))
+    assert loaded["ones"].all() and loaded["none"].shape == (0, 3)
+    with pytest.raises(OutputError, match="damaged"):
+        Store(tmp_path).load("set")
 
 
 def test_the_loss_curve_is_recorded_and_plotted(tmp_path):

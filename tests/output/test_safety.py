@@ -26,6 +26,7 @@ from videocontrolnet import (
 from videocontrolnet.output.recipe import portable, read_recipe, recipe
 from videocontrolnet.scenes import save_shot
 
+HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 SHOT = Pictures(ramps(4))
 OUTPUTS = pytest.mark.parametrize("name", ["out", "out.mp4"])
 
@@ -40,7 +41,8 @@ def change_a_pixel(file):
     dates, depth = file.stat(), np.load(file)
     depth[-1, 7] *= 1.01
     np.save(file, depth)
-    os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+    if os.name != "nt":  # which keeps no date of a file's last change but the one that can be put back
+        os.utime(file, ns=(dates.st_atime_ns, dates.st_mtime_ns))
 
 
 @OUTPUTS
@@ -178,8 +180,12 @@ def test_an_earlier_video_stays_until_the_new_one_is_whole(tmp_path):
     assert toy_render(SHOT, out, prompt="snow", overwrite=True).made == 2
 
 
+def test_a_link_to_the_inputs_is_no_output(tmp_path, folder, symlink):
+    with pytest.raises(OutputError, match="input"):
+        toy_render(folder, symlink(tmp_path / "link", folder / "rgb"), overwrite=True)
+
+
 def test_inputs_are_never_replaced(tmp_path, folder):
-    (tmp_path / "link").symlink_to(folder / "rgb")
     toy_render(folder, tmp_path / "out")
     clip = toy_render(folder, tmp_path / "clip.mp4").path
     before = contents(tmp_path)
@@ -187,7 +193,6 @@ def test_inputs_are_never_replaced(tmp_path, folder):
         (folder, folder / "rgb", {}),
         (folder, folder / "depth", {}),
         (folder, folder, {}),
-        (folder, tmp_path / "link", {}),
         (folder, tmp_path / "out", {"method": "paint", "picture": f"2:{tmp_path}/out/0002.png"}),
         (clip, folder / "../clip.mp4", {"model": ToyModel(control="canny")}),
     ]:
@@ -233,7 +238,7 @@ def test_a_missing_model_costs_no_earlier_output(tmp_path):
 @OUTPUTS
 def test_outputs_tell_nothing_of_the_machine(tmp_path, monkeypatch, name):
     home = tmp_path / "alice"
-    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv(HOME, str(home))
     save_shot(generate_shot("drift", 2, (48, 32)), home / "shot")
     (home / "weights").mkdir()
     model = ToyModel()
@@ -255,7 +260,7 @@ def test_outputs_tell_nothing_of_the_machine(tmp_path, monkeypatch, name):
 @given(st.lists(st.sampled_from(["..", "home", "alice", "sd15", "a b"]), min_size=1, max_size=4), st.booleans())
 def test_a_recorded_path_is_never_absolute_private_or_a_presets_name(parts, absolute):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", "/home/alice")
+        patch.setenv(HOME, str(Path("/home/alice").absolute()))
         text = portable(Path("/" if absolute else "", *parts))
     assert text.startswith((".", "~"))
     assert "alice" not in text

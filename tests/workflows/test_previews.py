@@ -1,11 +1,11 @@
 import json
-import shlex
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.apps.shells import as_the_shell_reads
 from videocontrolnet import InputError, OutputError, Settings, SettingsError, generate_shot, preview, render
 from videocontrolnet.apps.cli import main
 from videocontrolnet.output.provenance import untouched
@@ -117,6 +117,6 @@ def test_printed_command_renders_its_look(shot, tmp_path, monkeypatch, capsys):
     assert not vcn("preview", "my shot", *options, "--seed=4", "--looks=2", "--json")
     found = json.loads(capsys.readouterr().out)
     assert [look["seed"] for look in found["looks"]] == [4, 5]
-    assert [shlex.split(look["command"])[-1] for look in found["looks"]] == ["looks-1.mp4", "looks-2.mp4"]
-    assert not vcn(*shlex.split(found["looks"][1]["command"])[1:-1], "frames")
+    assert [look["command"].split()[-1] for look in found["looks"]] == ["looks-1.mp4", "looks-2.mp4"]
+    assert not vcn(*as_the_shell_reads(found["looks"][1]["command"])[:-1], "frames")
     assert np.abs(pixels("looks-2.png") - pixels(f"frames/{found['frame']:04}.png")).max() <= 1

@@ -1,7 +1,10 @@
 """The `vcn` command: every module of `commands`, with faults turned into messages."""
 
+import io
 import logging
+import os
 import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib import import_module
@@ -12,6 +15,7 @@ import typer
 from videocontrolnet import __version__
 from videocontrolnet.apps import commands
 from videocontrolnet.apps.options import with_options
+from videocontrolnet.apps.shell import expanded
 from videocontrolnet.apps.terminal import LogHandler, explain, say
 from videocontrolnet.errors import VcnError
 
@@ -21,6 +25,9 @@ RESUMABLE = ("render", "batch")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit with its status."""
+    for stream in (sys.stdout, sys.stderr):
+        if os.name == "nt" and isinstance(stream, io.TextIOWrapper):  # redirected, it would have a narrow code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger, handler = logging.getLogger("videocontrolnet"), LogHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -65,7 +72,7 @@ def _guarded(command: Callable[..., None], resumable: bool) -> Callable[..., Non
     @wraps(command)
     def run(**options: Any) -> None:
         try:
-            command(**options)
+            command(**{name: expanded(value) for name, value in options.items()})
         except BrokenPipeError:
             raise
         except (VcnError, OSError) as error:

@@ -1,13 +1,11 @@
 import json
-import os
-import shlex
-import subprocess
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from videocontrolnet.apps.options import command_line
+from videocontrolnet.apps.shell import quoted
 from videocontrolnet.apps.terminal import ProgressStyle, progress_bars
 from videocontrolnet.errors import SettingsError
 from videocontrolnet.settings import ModelSettings, Settings, ShotSettings
@@ -83,7 +81,7 @@ def render_command(
     """To paste into a terminal."""
     path, out = (f"./{name}" if name.startswith("-") else name for name in (str(shot), output_name(stem, settings)))
     words = ["vcn", "render", path, *command_line(model_settings, shot_settings, settings)]
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, "-o", out])
+    return quoted([*words, "-o", out])
 
 
 def _seeds(given: list[int], default: int, looks: int | None, prompts: int) -> list[int]:

@@ -15,7 +15,7 @@ from videocontrolnet.errors import SettingsError, VcnError
 def serve(shot: Path | None, out: Path, port: int | None, browser: bool, announce: Callable[[str], None]) -> None:
     """Serve the page until Ctrl-C. `announce` is given its address."""
     if not find_spec("gradio"):
-        raise VcnError("vcn ui needs Gradio. Install the extra ui: pip install '.[ui]' in the project's folder.")
+        raise VcnError('vcn ui needs Gradio. Install the extra ui: pip install ".[ui]" in the folder of the project.')
     with tempfile.TemporaryDirectory(prefix="vcn-page-", ignore_cleanup_errors=True) as served:
         # Gradio serves all of its cache, which by default it shares with every other Gradio program. Its other
         # variables can share the page, or open more folders to it.

@@ -37,12 +37,17 @@ def test_the_display_matrix_turns_and_mirrors(tmp_path, turns, mirrored):
     assert pictures.size == expected.shape[1::-1] and np.allclose(hwc(pictures[0]) * 255, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.exr", "a.png", "a.jpg", "a.tif"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.exr", "a.png", "a.jpg", "a.tif", "ffmpeg.png", "ffmpeg.jpg"])
 def test_wide_pixels_are_made_square_unless_they_are_a_shots_own(tmp_path, name):
     frame, file = np.zeros((16, 24, 3), np.uint8), tmp_path / name
     frame[:, :8] = 255
-    if name == "a.mp4":
-        write_video(file, [frame], prepare=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(2)))
+    codecs = {"a.mp4": ("libx264", "yuv420p"), "ffmpeg.png": ("png", "rgb24"), "ffmpeg.jpg": ("mjpeg", "yuvj420p")}
+
+    def prepare(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    if name in codecs:
+        write_video(file, [frame], codecs[name][0], prepare=prepare, pixels=codecs[name][1], update="1")
     elif name == "a.exr":
         write_exr(file, dict.fromkeys("RGB", frame[..., 0] / np.float32(255)), pixelAspectRatio=2.0)
     else:

@@ -17,6 +17,7 @@ from videocontrolnet.output.provenance import GAP, Mark
 SUFFIXES = {"png": ".png", "png16": ".png", "exr": ".exr"}
 REC_709 = (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, 0.3127, 0.3290)  # red, green, blue and white, which sRGB shares
 LARGEST = 65504  # of half floats
+DENSITY = 2835  # pixels a metre across, which is 72 dpi
 PNG_HEAD = 33  # bytes of the signature and the IHDR chunk
 
 
@@ -50,7 +51,7 @@ def _png(pixels: NDArray[Any], mark: Mark, aspect: float) -> bytes:
     chunks = {
         b"sRGB": b"\0",
         b"gAMA": struct.pack(">I", 45455),
-        **({} if aspect == 1 else {b"pHYs": struct.pack(">IIB", 10_000, round(10_000 * aspect), 0)}),
+        **({} if aspect == 1 else {b"pHYs": struct.pack(">IIB", DENSITY, round(DENSITY * aspect), 1)}),
         b"iTXt": b"XML:com.adobe.xmp\0\0\0\0\0" + mark.xmp.encode(),
         b"tEXt": b"videocontrolnet\0" + mark.stamp(plain[PNG_HEAD:]),
     }

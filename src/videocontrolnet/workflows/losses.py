@@ -20,6 +20,13 @@ def warn_of_losses(shot: Shot, target: Target) -> None:
             "To keep the alpha, write ProRes (a .mov file) or a folder.",
             shot.name,
         )
+    if reel.aspect != 1 and not isinstance(target, FrameFolder) and target.path.suffix.lower() == ".mkv":
+        logger.warning(
+            "%s has a pixel aspect of %.3g, which %s will not state. Write a .mp4 or .mov file to keep it.",
+            shot.name,
+            reel.aspect,
+            target.path.name,
+        )
     if reel.sound and isinstance(target, FrameFolder):
         logger.warning(
             "%s has sound, which a folder of frames cannot hold. Write a video to keep it, or give --no-sound.",

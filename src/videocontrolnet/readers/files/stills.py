@@ -39,11 +39,18 @@ def pixel_aspect(file: Path) -> float:
     aspect = exr.read_header(file).aspect if file.suffix.lower() == ".exr" else 1.0
     if file.suffix.lower() in IMAGES:
         with Image.open(file) as image:
-            stated = (image.info.get(key) for key in ("dpi", "aspect", "jfif_density", "resolution"))
-            across, down = map(float, next((pair for pair in stated if pair and min(pair) > 0), (1, 1)))
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            aspect = across / down if turned else down / across
+            aspect = _stated_aspect(image)
     return aspect if 0.1 <= aspect <= 10 and abs(aspect - 1) > 0.005 else 1.0
+
+
+def _stated_aspect(image: Image.Image) -> float:
+    """Densities with no unit come from FFmpeg, which writes a pixel's width and height in their place."""
+    pairs = {key: image.info.get(key, (0, 0)) for key in ("aspect", "jfif_density", "dpi")}
+    keys = ("dpi",) if image.info.get("jfif_unit") else pairs
+    key = next((key for key in keys if min(pairs[key]) > 0), None)
+    across, down = map(float, pairs[key]) if key else (1, 1)
+    turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return down / across if (key == "dpi") != turned else across / down
 
 
 def from_display(values: Array) -> Array:

@@ -11,16 +11,32 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.diffusion.protocols import Controls, Habits, Model, Predictor
+from videocontrolnet.diffusion.sampler import keyed_noise
+from videocontrolnet.geometry.warping import pixel_grid, resize, warp
 
 Colour = tuple[float, float, float]
 
 
 def displaced(model: Model, cells: tuple[float, float] = (2.5, 2.0)) -> Model:
-    """Its outlines miss the control's by this many latent cells, and its preset has a real model's band."""
+    """All its outlines miss the control's by this many latent cells."""
     right, down = (round(share * model.codec.cell) for share in cells)
+    return _missing(model, lambda image: F.pad(image, (right, 0, down, 0), mode="replicate")[..., :-down, :-right])
+
+
+def loose(model: Model, cells: float = 1.0) -> Model:
+    """Its outlines miss by about this many latent cells, another way in each part of each picture."""
 
     def moved(image: Tensor) -> Tensor:
-        return F.pad(image, (right, 0, down, 0), mode="replicate")[..., :-down, :-right]
+        height, width = image.shape[-2:]
+        knots = torch.cat([keyed_noise((1, 2, 5, 8), int(1e4 * each.mean()), "loose") for each in image])
+        flow = resize(knots * cells * model.codec.cell / 2**0.5, (width, height)).to(image.device)
+        return warp(image, pixel_grid(height, width, image.device) + flow)
+
+    return _missing(model, moved)
+
+
+def _missing(model: Model, moved: Callable[[Tensor], Tensor]) -> Model:
+    """It follows controls that were moved, and its preset has a real model's band."""
 
     def denoiser(prompt: str, negative_prompt: str, guidance: float) -> SimpleNamespace:
         true = model.denoiser(prompt, negative_prompt, guidance)
@@ -51,6 +67,7 @@ def _changed(model: Model, **attributes: Any) -> Model:
 HANDICAPS: dict[str, Callable[[Model], Model]] = {
     "none": lambda model: model,
     "displaced": displaced,
+    "loose": loose,
     "biased": biased,
     "guidance": lambda model: _changed(model, habits=replace(model.habits, guidance=12)),
     "four-steps": lambda model: _changed(model, habits=replace(model.habits, steps=4)),

@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.geometry.warping import blur, pixel_grid, resize, warp
+from videocontrolnet.geometry.warping import resize
 
 JUMP = 0.05  # of inverse depth, between one surface and another
 RINGS = 6
-TAPS = (-1.4, -0.5, 0.5, 1.4)  # pixels along a silhouette
 CREASE = 1.5  # the change of slope at a contact line, in inverse depths over the picture's width
 CREASE_WIDTH = 256  # pixels; in a wider picture, the rounding of depth would pass for creases
 
@@ -90,13 +89,3 @@ def _rings(reached: Tensor, count: int) -> Tensor:
         reached = dilate(reached, 1)
         distance += ~reached
     return distance.float()
-
-
-def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
-    """Images [B,C,H,W] averaged along their silhouettes, which gives the steps of a hard mask their soft coverage."""
-    in_front = (2 * near > dilate(near, 2) + erode(near, 2)).float()
-    wide = F.pad(blur(in_front, 1), (1, 1, 1, 1), mode="replicate")
-    along = torch.cat([wide[..., :-2, 1:-1] - wide[..., 2:, 1:-1], wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2]], 1)
-    along /= torch.hypot(along[:, :1], along[:, 1:]).clamp_min_(0.2)
-    grid = pixel_grid(near.shape[-2], near.shape[-1], near.device)
-    return torch.div(sum(warp(image, grid.add(along, alpha=tap)) for tap in TAPS), len(TAPS)).where(rim, image)

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import JUMP, antialias, differences, dilate, silhouettes, slopes
+from videocontrolnet.geometry.antialiasing import antialias
+from videocontrolnet.geometry.edges import JUMP, differences, dilate, silhouettes, slopes
 from videocontrolnet.geometry.warping import corners, pixel_grid, resize, warp
 
 FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import antialias, dilate, erode
+from videocontrolnet.geometry.antialiasing import antialias, antialias_creases
+from videocontrolnet.geometry.edges import dilate, erode
 from videocontrolnet.geometry.filling import OWN, fill, spread, surface_guide, upsample
 from videocontrolnet.geometry.jacobians import singular_values
 from videocontrolnet.geometry.warping import blur, warp
@@ -175,6 +176,7 @@ class Compositor:
             picture = antialias(picture, passes.near, passes.rim).lerp_(picture, unmoved).clamp_(0, 1)
             return picture * (passes.alpha > 0)
 
+        paint = antialias_creases(paint, view.near).lerp_(paint, unmoved)
         if (stride := self.views.stride) == 1:
             yield from finish(paint, view, unmoved)
             return

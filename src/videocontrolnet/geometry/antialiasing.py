@@ -1,0 +1,51 @@
+"""Soft edges from a depth pass, which has one sample a pixel."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from videocontrolnet.geometry.edges import CREASE, dilate, erode
+from videocontrolnet.geometry.warping import blur, pixel_grid, warp
+
+TAPS = (-1.4, -0.5, 0.5, 1.4)  # pixels along a silhouette
+ASIDE = 1.5  # pixels from a contact line at which each side has its own colour
+SOFTNESS = 1.2  # and at which the blend of the two ends
+HOLLOW = 0.9  # the share of the curvature that is of one sign at a contact line. At a jump or in noise it is half
+
+
+def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
+    """Images [B,C,H,W] in which each pixel of a silhouette takes as much of the other side as that side covers of it.
+
+    Coverage is the hard mask averaged along the silhouette. Only the mask is averaged, so texture stays sharp.
+    """
+    in_front = (2 * near > dilate(near, 2) + erode(near, 2)).float()
+    wide = F.pad(blur(in_front, 1), (1, 1, 1, 1), mode="replicate")
+    inwards = torch.cat([wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2], wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1]], 1)
+    inwards /= torch.hypot(inwards[:, :1], inwards[:, 1:]).clamp_min_(0.2)
+    along, grid = torch.cat([-inwards[:, 1:], inwards[:, :1]], 1), pixel_grid(*near.shape[-2:], device=near.device)
+    coverage = torch.div(sum(warp(in_front, grid.add(along, alpha=tap)) for tap in TAPS), len(TAPS))
+    other = warp(image, grid.addcmul(inwards, 1 - 2 * in_front))
+    return image.lerp(other, coverage.sub_(in_front).abs_().clamp_max_(0.5).mul_(rim))
+
+
+def antialias_creases(image: Tensor, near: Tensor) -> Tensor:
+    """Images [B,C,H,W] with each contact line drawn where it truly lies between the pixels, so that it does not crawl.
+
+    Where two planes meet, the two pixels beside the line share the change of slope by their nearness to it. So the
+    line runs through the centroid of the curvature of inverse depth, across its principal direction.
+    """
+    wide, grid = F.pad(near, (1, 1, 1, 1), mode="replicate"), pixel_grid(near.shape[-2], near.shape[-1], near.device)
+    xx, yy = wide[..., 1:-1, :].diff(2, -1), wide[..., 1:-1].diff(2, -2)
+    rise = wide[..., 2:, :] - wide[..., :-2, :]
+    hollow = (curvature := xx + yy).clamp_min(0)
+    fields = torch.cat([hollow, curvature.abs(), xx - yy, (rise[..., 2:] - rise[..., :-2]) / 2, hollow * grid], 1)
+    mass, total, cos, sin, moment = blur(fields, 2).split([1, 1, 1, 1, 2], 1)
+    angle = torch.atan2(sin, cos) / 2
+    normal = torch.cat([angle.cos(), angle.sin()], 1)
+    distance = ((grid - moment / mass.clamp_min_(1e-20)) * normal).sum(1, keepdim=True)
+    sides = (warp(image, grid.addcmul(normal, aside - distance)) for aside in (-ASIDE, ASIDE))
+    share = (0.5 + distance / (2 * SOFTNESS)).clamp_(0, 1)
+    weight = (5 * near.shape[-1] / CREASE * mass / near.clamp_min(1e-10) - 0.5).clamp_(0, 1)
+    weight *= ((mass / total.clamp_min_(1e-20) - HOLLOW) * 6 + 1).clamp_(0, 1)
+    weight *= (2 * (ASIDE - distance.abs()) + 0.5).clamp_(0, 1)
+    return image.lerp(next(sides).lerp_(next(sides), share.square() * (3 - 2 * share)), weight)

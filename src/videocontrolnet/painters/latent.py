@@ -80,7 +80,7 @@ class LatentPainter:
             held = codec.encode(fill(canvas.picture, (canvas.hold > 0).float(), 0 * canvas.hold))
             steer = self._holding(held, canvas.hold, steps)
         noisy = self.start(request, held)
-        if noisy.shape[-1] * codec.cell > self.size[0]:
+        if noisy.shape[-1] * codec.cell > self.size[0] or noisy.shape[-2] * codec.cell > self.size[1]:
             predict = tiled(self.denoiser, request.controls, self.size, codec.cell)
         else:
             reference = style and Reference(codec.encode(style.picture), self.noise(), style.controls)

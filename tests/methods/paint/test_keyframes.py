@@ -103,6 +103,14 @@ def test_refining_adds_detail_that_enlarging_cannot(tmp_path):
     assert (refined[1, ..., 4:-4] - refined[2, ..., 5:-3]).abs().max() < 1e-3
 
 
+@pytest.mark.parametrize("size", [(40, 24), (80, 48), (40, 16)], ids=["the shot's", "larger", "only lower"])
+def test_keyframes_are_refined_whatever_size_the_model_works_at(tmp_path, size):
+    jobs = [job_for(Wall(2, (1.0, 0.0), size=(40, 24)), tmp_path, size=size, refine=refine) for refine in (0, 0.75)]
+    plain, refined = (free_picture(job, 0) for job in jobs)
+    assert refined.shape == plain.shape and (refined - plain).abs().mean() > 0.005
+    assert made(jobs[1]).isfinite().all()
+
+
 def test_memory_running_out_shrinks_the_batch(pan, tmp_path):
     job = job_for(pan, tmp_path, method="framewise", batch=8)
     expected, screen = made(job), job.model.screen

@@ -1,5 +1,6 @@
 """Having a plan's keyframes painted, a wave at a time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -141,11 +142,12 @@ def _fitted(canvas: Canvas, size: tuple[int, int], shot_size: tuple[int, int], s
 
 
 def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None) -> Tensor:
-    """The painter's pictures at the shot's size; with `refine`, painted again at that size to gain detail."""
-    pictures = job.enlarged(pictures, times)
-    if not job.settings.refine or job.shot.size[0] <= job.painter.size[0]:
-        return pictures
-    size, refined = job.painter.fitted(job.shot.size), []
+    """The painter's pictures at the shot's size; with `refine`, painted again at the larger of that and its own."""
+    if not job.settings.refine:
+        return job.enlarged(pictures, times)
+    size, refined = job.painter.size, []
+    if math.prod(job.shot.size) > math.prod(size):
+        size, pictures = job.painter.fitted(job.shot.size), job.enlarged(pictures, times)
     for index, t in enumerate(times):
         own = canvas and _fitted(Canvas(*(part[index, None] for part in canvas)), size, job.shot.size, 1)
         start = resize(pictures[index, None], size).clamp(0, 1)

@@ -76,6 +76,20 @@ def test_a_reference_is_seen_by_each_picture_and_pictures_do_not_see_each_other(
     assert_same(seeing[1:], guided.bind({"depth": images[1:]}, reference)(noisy[1:], step))
 
 
+@pytest.mark.parametrize("room", [10**9, 0])
+def test_a_reference_goes_through_the_networks_once_if_there_is_room(room, models, monkeypatch):
+    monkeypatch.setattr("videocontrolnet.models.denoiser.KEPT_BYTES", room)
+    model, controls, calls = models["sd15"], {"depth": control()}, []
+    guided, (early, late) = model.denoiser(PROMPT, "", 3), model.schedule(2)
+    first, second = (Reference(latent[None], noise(), controls) for latent in noise(3)[1:])
+    cases = [(first, early), (first, late), (first, early), (second, early)]
+    with model.networks.unet.register_forward_hook(lambda *_: calls.append(1)):
+        estimates = [guided.bind(controls, reference)(noise(), step) for reference, step in cases]
+    assert len(calls) == (7 if room else 8)
+    for estimate, (reference, step) in zip(estimates, cases, strict=True):
+        assert_same(estimate, model.denoiser(PROMPT, "", 3).bind(controls, reference)(noise(), step))
+
+
 def test_controls_are_embedded_once_for_all_steps_and_both_prompts(models):
     model, batches = models["sd15"], []
     with model.networks.controls[0][1].embedding.register_forward_hook(lambda _, __, out: batches.append(len(out))):

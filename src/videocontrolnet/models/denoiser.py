@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,10 +21,14 @@ from videocontrolnet.settings import Control
 
 WIDE, FEW_CELLS = 1024, 48 * 48  # channels, and latent cells in a batch
 GRAPH_CELLS = 4 * 64 * 64  # latent cells in one CUDA graph: enough to fill a GPU, and it bounds the graphs' memory
+KEPT_BYTES = 750_000_000  # of a reference's states; steps beyond that are worked out again for each batch
+
+States = dict[Any, Tensor]
+"""By self-attention layer, what it was given for a reference: [prompts,tokens,C]."""
 
 
 class _ReferenceAttention(AttnProcessor2_0):  # type: ignore[misc]
-    """With `group` set, each run of that many pictures ends in a reference, which their self-attention sees too."""
+    """Self-attention that leaves its input in `noted`, or sees a reference's in `seen` beside its own."""
 
     def __call__(
         self,
@@ -33,10 +37,13 @@ class _ReferenceAttention(AttnProcessor2_0):  # type: ignore[misc]
         encoder_hidden_states: Tensor | None = None,
         attention_mask: Tensor | None = None,
         temb: Tensor | None = None,
-        group: int = 0,
+        noted: States | None = None,
+        seen: States | None = None,
     ) -> Tensor:
-        if group and encoder_hidden_states is None:
-            reference = _each(hidden_states[group - 1 :: group], group)
+        if encoder_hidden_states is None and noted is not None:
+            noted[attn] = hidden_states
+        if encoder_hidden_states is None and seen is not None:
+            reference = _each(seen[attn], len(hidden_states) // len(seen[attn]))
             encoder_hidden_states = torch.cat([hidden_states, reference], dim=1)
         return super().__call__(attn, hidden_states, encoder_hidden_states, attention_mask, temb)
 
@@ -58,7 +65,7 @@ class ControlledUNet:
         self.guidance_width: int | None = unet.config.time_cond_proj_dim  # set if guidance was distilled into it
 
     def __call__(
-        self, latents: Tensor, timestep: Tensor, guidance: Tensor, tokens: Tensor, *rest: Tensor, group: int = 0
+        self, latents: Tensor, timestep: Tensor, guidance: Tensor, tokens: Tensor, *rest: Tensor, **states: States
     ) -> Tensor:
         """[prompts x B,C,h,w] raw predictions. `rest` is a hint for each control, then SDXL's added inputs."""
         prompts, batch = len(tokens), len(latents)
@@ -79,7 +86,7 @@ class ControlledUNet:
             timestep,
             down_block_additional_residuals=residuals[:-1],
             mid_block_additional_residual=residuals[-1],
-            cross_attention_kwargs={"group": group} if group else None,
+            cross_attention_kwargs=states or None,
             **text,
         ).sample
 
@@ -105,23 +112,21 @@ class GuidedDenoiser:
     text: Embedding  # of the negative prompt and the prompt, or of the prompt alone
     guidance: float
     prediction: str  # what the UNet predicts: epsilon, v_prediction or sample
+    _reference: Reference | None = None  # the latest
+    _kept: dict[Step, States] = field(default_factory=dict)
 
     def bind(self, controls: Controls, reference: Reference | None = None) -> Predictor:
-        networks, device = self.networks, self.networks.device
-        hints, shared = networks.hints(controls), networks.hints(reference.controls) if reference else None
-        guidance = torch.full((1,), self.guidance, dtype=torch.float32, device=device)
-        added = self._added(*next(iter(controls.values())).shape[-2:])
+        networks = self.networks
+        hints, added = networks.hints(controls), self._added(*next(iter(controls.values())).shape[-2:])
 
         def predict(noisy: Tensor, step: Step) -> Tensor:
-            given = (torch.full((1,), step.timestep, device=device), guidance, self.text.tokens)
-            own = [hint.expand(len(noisy), -1, -1, -1) for hint in hints]
+            given, own = self._given(step), [hint.expand(len(noisy), -1, -1, -1) for hint in hints]
 
             def raw(latents: Tensor) -> Tensor:
                 """[prompts,B,C,h,w]"""
-                if reference and shared:
-                    latents = torch.cat([latents, diffuse(reference.latent, reference.noise, step).to(latents)])
-                    joined = [torch.cat(pair) for pair in zip(own, shared, strict=True)]
-                    return self._by_prompt(networks(latents, *given, *joined, *added, group=len(latents)))[:, :-1]
+                if reference:
+                    seen = self._states(reference, step, added)
+                    return self._by_prompt(networks(latents, *given, *own, *added, seen=seen))
                 if not networks.graphs.enabled or latents.requires_grad:
                     return self._by_prompt(networks(latents, *given, *own, *added))
                 parts = [(latents[part], *given, *(hint[part] for hint in own), *added) for part in _parts(latents)]
@@ -131,6 +136,25 @@ class GuidedDenoiser:
                 return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
 
         return predict
+
+    def _given(self, step: Step) -> tuple[Tensor, ...]:
+        device = self.networks.device
+        guidance = torch.full((1,), self.guidance, dtype=torch.float32, device=device)
+        return torch.full((1,), step.timestep, device=device), guidance, self.text.tokens
+
+    @torch.no_grad()
+    def _states(self, reference: Reference, step: Step, added: Sequence[Tensor]) -> States:
+        """A reference sees no other picture, so its states serve all that are bound to it."""
+        if reference is not self._reference:
+            self._reference, self._kept = reference, {}
+        if step in self._kept:
+            return self._kept[step]
+        networks, states = self.networks, States()
+        noisy = diffuse(reference.latent, reference.noise, step).to(networks.device, networks.dtype)
+        networks(noisy, *self._given(step), *networks.hints(reference.controls), *added, noted=states)
+        if (len(self._kept) + 1) * sum(state.nbytes for state in states.values()) <= KEPT_BYTES:
+            self._kept[step] = states
+        return states
 
     def _added(self, height: int, width: int) -> tuple[Tensor, ...]:
         """What SDXL takes besides: the pooled text, and the picture's size as that of an uncropped original."""

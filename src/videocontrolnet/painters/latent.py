@@ -12,7 +12,7 @@ from videocontrolnet.diffusion.protocols import Denoiser, Model, Reference, Step
 from videocontrolnet.diffusion.sampler import Steer, denoise, diffuse, keyed_noise
 from videocontrolnet.diffusion.tiles import tiled
 from videocontrolnet.geometry.filling import fill
-from videocontrolnet.painters.protocol import Request
+from videocontrolnet.painters.protocol import Request, Style
 from videocontrolnet.settings import Settings
 
 OVERSHOOT = 0.25  # by which a fast codec with a colour cast may rightly leave [0, 1]
@@ -29,6 +29,7 @@ class LatentPainter:
         self.size = self.fitted((width * scale, height * scale))
         self.band = model.habits.band * model.codec.cell / self.size[0]
         self.guidance = model.habits.guidance if settings.guidance is None else settings.guidance
+        self._styled: tuple[Style, Reference] | None = None
 
     @cached_property
     def schedule(self) -> tuple[Step, ...]:
@@ -83,8 +84,7 @@ class LatentPainter:
         if noisy.shape[-1] * codec.cell > self.size[0] or noisy.shape[-2] * codec.cell > self.size[1]:
             predict = tiled(self.denoiser, request.controls, self.size, codec.cell)
         else:
-            reference = style and Reference(codec.encode(style.picture), self.noise(), style.controls)
-            predict = self.denoiser.bind(request.controls, reference)
+            predict = self.denoiser.bind(request.controls, style and self._reference(style))
         return self.decode(denoise(predict, noisy, steps, self.settings.seed, steer))
 
     def decode(self, latents: Tensor) -> Tensor:
@@ -92,6 +92,12 @@ class LatentPainter:
         images = self.model.codec.decode(latents)
         self.model.screen(images)
         return images
+
+    def _reference(self, style: Style) -> Reference:
+        """The same object while the style is, so that the denoiser can keep what it has worked out for it."""
+        if self._styled is None or self._styled[0] is not style:
+            self._styled = style, Reference(self.model.codec.encode(style.picture), self.noise(), style.controls)
+        return self._styled[1]
 
     def _holding(self, latents: Tensor, hold: Tensor, steps: Sequence[Step]) -> Steer:
         """Inpainting: each clean estimate moves by what the held paint changes in its encoding.

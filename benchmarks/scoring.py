@@ -18,8 +18,8 @@ from videocontrolnet.metrics.transparency import over_grey
 from videocontrolnet.models.features import DINO
 from videocontrolnet.output.files import write_whole
 from videocontrolnet.output.fingerprints import digest
-from videocontrolnet.readers.files.pictures import read_planes
 from videocontrolnet.readers.files.sequences import numbered_files
+from videocontrolnet.readers.files.stills import read_planes
 
 JUDGED = 8  # frames of a long shot, for strangeness
 RATIOS = ("flicker", "drift", "epe", "detail", "detail_worst", "ghosts", "outline")

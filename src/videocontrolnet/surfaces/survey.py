@@ -1,12 +1,9 @@
 """One cheap pass over a shot's geometry, before any picture is made."""
 
 import os
-import tempfile
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from threading import Lock
 from typing import TypeVar
 
@@ -17,8 +14,8 @@ from videocontrolnet.geometry.controls import inverse_depth_range, steady_ranges
 from videocontrolnet.geometry.edges import JUMP
 from videocontrolnet.geometry.reprojection import rescaling
 from videocontrolnet.geometry.warping import corners, pixel_grid, stride_for
-from videocontrolnet.output.files import writing
 from videocontrolnet.progress import Progress, Report
+from videocontrolnet.readers.cache import temporary_file, temporary_room
 from videocontrolnet.shot import Camera, Motion, Shot, Surface
 
 CELLS = 128 * 72  # about how many pixels of a frame are looked at
@@ -56,16 +53,17 @@ class Survey(Shot):
         held = [name for name in PLANES if name in self.passes | {"depth", "forward", "backward", "arrival"}]
         self._first = {name: sum(PLANES[other] for other in held[:place]) for place, name in enumerate(held)}
         self._count = sum(PLANES[name] for name in held)
-        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        with temporary_room("the shot's survey"):
+            self._file, self._lock = temporary_file(self), Lock()
         self.cuts, self._cameras, ranges = [], [], []
         report(Progress("Reading", 0, len(shot)))
         looks = read_ahead(lambda t: (self._look(shot, thin, t), shot.cut(t), shot.camera(t)), range(len(shot)))
         for t, (planes, cut, camera) in enumerate(looks):
             shrink = rescaling(1 / self.stride)[:3, :3].float()
             self._cameras.append(camera and Camera(shrink @ camera.intrinsics.float(), camera.to_world))
-            with writing(Path(tempfile.gettempdir())):
+            with temporary_room("the shot's survey"):
                 self._file.write(planes.numpy().tobytes())
+                self._file.flush()
             self.cuts += [t] * bool(cut and t + 1 < len(shot))
             ranges.append(inverse_depth_range(planes[0]))
             report(Progress("Reading", t + 1, len(shot)))

@@ -15,6 +15,7 @@ from videocontrolnet.geometry.warping import blur, sample
 from videocontrolnet.methods.paint.composite import Compositor
 from videocontrolnet.methods.paint.parameters import DEFAULTS
 from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.methods.paint.texture import Texture
 from videocontrolnet.scenes.world import Body, Part, Shape, fixed, look_at, pose
 
 
@@ -208,5 +209,5 @@ def test_compositing_never_asks_the_device_for_a_value(shot, stride, tmp_path):
     """Tensors on the meta device have none, and do not mix with those on the CPU."""
     job = job_for(shot, tmp_path, picture_of=speckle, root=2, size=(shot.size[0] // (2 * stride - 1), 16))
     made(job)
-    meta = Compositor(shot, Plan.load(job.store), job.store, 0.05, DEFAULTS, stride, torch.device("meta"), True, False)
-    assert [frame.shape for frame in meta.frames(range(len(shot)))] == [(3, *shot.size[::-1])] * len(shot)
+    meta = Texture(shot, Plan.load(job.store), job.store, 0.05, DEFAULTS, stride, torch.device("meta"), True, False)
+    assert [frame.shape for frame in Compositor(meta).frames(range(len(shot)))] == [(3, *shot.size[::-1])] * len(shot)

@@ -9,9 +9,9 @@ from torch import Tensor
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import resize
 from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint.composite import fixed_name
+from videocontrolnet.methods.paint.composite import Compositor
 from videocontrolnet.methods.paint.keyframes import Keyframing, free_picture
-from videocontrolnet.methods.paint.layering import stored_name
+from videocontrolnet.methods.paint.layering import fixed_name, stored_name
 from videocontrolnet.methods.paint.parameters import DEFAULTS, Parameters
 from videocontrolnet.methods.paint.plan import STORED, Plan
 from videocontrolnet.methods.paint.planning import make_plan
@@ -53,7 +53,7 @@ def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -
 
     share = wanted[len(wanted) * job.team.rank // job.team.size : len(wanted) * (job.team.rank + 1) // job.team.size]
     job.report(Progress("Compositing", 0, len(share)))
-    for done, (t, image) in enumerate(zip(share, keyframing.compositor.frames(share), strict=True), 1):
+    for done, (t, image) in enumerate(zip(share, Compositor(keyframing.texture).frames(share), strict=True), 1):
         yield t, image.to(job.painter.device)
         job.report(Progress("Compositing", done, len(share)))
 

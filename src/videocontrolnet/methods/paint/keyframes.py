@@ -11,11 +11,11 @@ from torch import Tensor
 
 from videocontrolnet.geometry.warping import pixel_grid, resize, warp, warp_filtered
 from videocontrolnet.methods.job import Job
-from videocontrolnet.methods.paint.composite import Compositor, fixed_name
 from videocontrolnet.methods.paint.inpainting import canvas_for, laid
-from videocontrolnet.methods.paint.layering import stored_name
+from videocontrolnet.methods.paint.layering import fixed_name, fixed_picture, stored_name
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.methods.paint.texture import Texture
 from videocontrolnet.painters.protocol import Canvas, Request, Style
 from videocontrolnet.progress import Progress
 
@@ -37,7 +37,7 @@ class Keyframing:
         stride = 1 if self.given else max(1, int(enlargement / parameters.oversampling))
         self._pixel = max(1, enlargement / stride)  # of the painter, in those of a keyframe
         self._band = parameters.margin * job.painter.band
-        self.compositor = Compositor(
+        self.texture = Texture(
             job.shot,
             plan,
             job.store,
@@ -68,13 +68,13 @@ class Keyframing:
 
     def lay(self, id: int, picture: Tensor) -> None:
         """Store a picture [1,3,H,W] at the keyframes' size as a layer over all beneath it."""
-        keyframe, compositor = self._plan.keyframes[id], self.compositor
-        view, paint = compositor.views[keyframe.t], compositor.paint(keyframe.t, keyframe.beneath, limited=False)
-        picture = compositor.light.removed(picture.to(view.near), view)
+        keyframe, texture = self._plan.keyframes[id], self.texture
+        view, paint = texture.views[keyframe.t], texture.paint(keyframe.t, keyframe.beneath, limited=False)
+        picture = texture.light.removed(picture.to(view.near), view)
         laid(picture, paint, view, self._band, self._pixel, self._parameters).save(self._job.store, id)
 
     def thinned(self, pictures: Tensor) -> Tensor:
-        stride = self.compositor.views.stride
+        stride = self.texture.views.stride
         return pictures[..., ::stride, ::stride]
 
     def _paint(self, ids: Sequence[int]) -> int:
@@ -86,7 +86,7 @@ class Keyframing:
             canvas = Canvas(
                 *(torch.cat(parts).to(job.painter.device) for parts in zip(*map(self._canvas, ids), strict=True))
             )
-            stride = self.compositor.views.stride
+            stride = self.texture.views.stride
             fitted = _fitted(canvas, job.painter.size, job.shot.size, stride)
             request = replace(job.request(times, own_noise=True), canvas=fitted, style=self._style(style))
             pictures = _finished(job, job.painter.paint(request), times, canvas)
@@ -101,19 +101,19 @@ class Keyframing:
             if all(overlay.t != t for overlay in self._plan.overlays):
                 return picture
             store.save(fixed_name(t), {"painted": picture})
-        return next(iter(store.load(fixed_name(t)).values()))
+        return fixed_picture(store, t)
 
     def _canvas(self, id: int) -> Canvas:
-        keyframes, compositor = self._plan.keyframes, self.compositor
+        keyframes, texture = self._plan.keyframes, self.texture
         t, wave, beneath, _ = keyframes[id]
-        view, earlier = compositor.views[t], [other for other in beneath if keyframes[other].wave < wave]
-        paint = compositor.paint(t, earlier, limited=False, far_side=True)
+        view, earlier = texture.views[t], [other for other in beneath if keyframes[other].wave < wave]
+        paint = texture.paint(t, earlier, limited=False, far_side=True)
         picture, hold = canvas_for(paint, view, self._band, self._parameters)
-        return Canvas(compositor.light.applied(picture, view).clamp_(0, 1), hold)
+        return Canvas(texture.light.applied(picture, view).clamp_(0, 1), hold)
 
     def _read_style(self, id: int) -> Style:
-        job, keyframe = self._job, self.compositor.keyframe(id)
-        picture = resize(self.compositor.light.applied(keyframe.picture, keyframe.view), job.painter.size).clamp(0, 1)
+        job, keyframe = self._job, self.texture.keyframe(id)
+        picture = resize(self.texture.light.applied(keyframe.picture, keyframe.view), job.painter.size).clamp(0, 1)
         return Style(picture.to(job.painter.device), job.controls([self._plan.keyframes[id].t]))
 
     def _lay_all(self, ids: Sequence[int]) -> None:

@@ -43,6 +43,17 @@ def stored_name(id: int) -> str:
     return f"keyframe-{id}"
 
 
+def fixed_name(t: int) -> str:
+    """In the store, of a picture that stands unchanged at its frame."""
+    return f"fixed-{t}"
+
+
+def fixed_picture(store: Store, t: int) -> Tensor:
+    """[1,3,H,W], whether it was given or painted."""
+    (picture,) = store.load(fixed_name(t)).values()
+    return picture
+
+
 class Paint(NamedTuple):
     """The layers as a view sees them. Fields are [1,C,H,W], and mean nothing where none is `found`."""
 

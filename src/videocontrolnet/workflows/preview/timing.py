@@ -7,11 +7,10 @@ from time import perf_counter
 from torch import Tensor
 
 from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.paint.composite import Compositor
 from videocontrolnet.methods.paint.keyframes import Keyframing
 from videocontrolnet.methods.paint.parameters import DEFAULTS
 from videocontrolnet.methods.paint.plan import Plan
-
-STYLED = 2  # a keyframe that attends to the root takes the networks this many times as long
 
 
 def painting_seconds(job: Job, plan: Plan, times: range, picture: Tensor, sampling: float) -> float:
@@ -21,17 +20,18 @@ def painting_seconds(job: Job, plan: Plan, times: range, picture: Tensor, sampli
     later = sum(map(len, plan.waves(times))) - 1
     anchor, frame = _compositing_seconds(job, plan, picture)
     anchors = plan.around(times[-1])[1] - plan.around(times[0])[0] + 1
-    return sampling + later * (STYLED * sampling + holding + anchor) + anchors * anchor + len(times) * frame
+    passes = 1 + later + (later > 0)  # the root goes through the networks once more, for the others to attend to
+    return passes * sampling + later * (holding + anchor) + anchors * anchor + len(times) * frame
 
 
 def _compositing_seconds(job: Job, plan: Plan, picture: Tensor) -> tuple[float, float]:
     """For an anchor, and for a frame. What keyframes show makes no difference, so the root stands for them all."""
     keyframing = Keyframing(job, replace(plan, layers=((0,),) * len(plan.anchors), overlays=()), DEFAULTS)
     keyframing.lay(0, keyframing.thinned(picture[None]))
-    compositor, usual = keyframing.compositor, round(sum(map(len, plan.layers)) / len(plan.layers))
-    anchor = seconds(lambda: compositor.paint(plan.root, [0] * usual).picture.cpu())
+    texture, usual = keyframing.texture, round(sum(map(len, plan.layers)) / len(plan.layers))
+    anchor = seconds(lambda: texture.paint(plan.root, [0] * usual).picture.cpu())
     span = range(plan.anchors[:2][-1] + 1)[:3]
-    return anchor, seconds(lambda: [image.cpu() for image in compositor.frames(span)]) / len(span)
+    return anchor, seconds(lambda: [image.cpu() for image in Compositor(texture).frames(span)]) / len(span)
 
 
 def seconds(work: Callable[[], object]) -> float:

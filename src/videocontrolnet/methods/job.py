@@ -15,6 +15,7 @@ from videocontrolnet.errors import ModelError
 from videocontrolnet.geometry.controls import control_image
 from videocontrolnet.geometry.filling import enlarge
 from videocontrolnet.geometry.warping import resize
+from videocontrolnet.models.devices import out_of_memory
 from videocontrolnet.output.store import Store
 from videocontrolnet.painters.latent import LatentPainter
 from videocontrolnet.painters.protocol import Request
@@ -96,7 +97,7 @@ class Job:
             try:
                 result = work(part)
             except RuntimeError as error:
-                if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+                if not out_of_memory(error):
                     raise
                 self._make_room(len(part))
                 continue

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -18,6 +19,7 @@ from tests.readers.samples import (
 )
 from videocontrolnet import InputError, open_shot
 from videocontrolnet.readers import complete
+from videocontrolnet.readers.derive.cameras import Lens
 from videocontrolnet.readers.derive.projection import Viewpoint, rigid_flow
 from videocontrolnet.readers.files.exr import read_channels
 from videocontrolnet.workflows.check.findings import examine
@@ -321,3 +323,55 @@ def test_a_sky_that_stays_still_for_want_of_scenery_is_warned_of_once(frames, tm
         frame |= {name: values * kept for name, values in frame.items() if name.startswith("Vector")}
     findings = examine(open_shot(write_multilayer(tmp_path, without(frames, "Normal"))))
     assert caplog.text.count("the sky is kept still") == str(findings).count("the sky is kept still") == warnings
+
+
+def sky_errors(shot, truth):
+    sky = np.isinf(truth["depth"]) & (
+        cv2.erode(np.isinf(truth["depth"]).astype(np.uint8).transpose(1, 2, 0), None) > 0
+    ).transpose(2, 0, 1)
+    return [
+        np.linalg.norm(hwc(shot.forward(t).flow) - truth["flow"][t], axis=-1)[sky[t]].max()
+        for t in range(len(shot) - 1)
+    ]
+
+
+def test_the_sky_and_the_lens_are_right_in_every_frame_of_an_orbit_with_roll_and_zoom(shared):
+    shot, truth = open_shot(shared / "data/inputs/sky_motion"), np.load(shared / "data/inputs/sky_motion.truth.npz")
+    assert max(sky_errors(shot, truth)) < 0.05
+    assert [float(shot.camera(t).intrinsics[0, 0]) for t in range(4)] == pytest.approx(truth["K"][:, 0, 0], rel=1e-3)
+
+
+def test_a_frame_whose_camera_is_misjudged_gets_its_sky_from_the_scenery(monkeypatch):
+    fitted, turn = Lens._view, cv2.Rodrigues(np.array([0, 0.03, 0]))[0]
+
+    def view(self, t):
+        found = fitted(self, t)
+        return found._replace(rotation=found.rotation @ turn) if t == 2 else found
+
+    monkeypatch.setattr(Lens, "_view", view)
+    assert max(sky_errors(open_shot(SHOT), np.load(TRUTH))) < 0.1
+
+
+def grainy(frames, pixels, same_grain=True):
+    """Each pixel's depth is taken up to so many pixels away, as it is from a random place on a wide lens."""
+    grid = np.dstack(np.meshgrid(np.arange(128), np.arange(72)))
+    for t, frame in enumerate(frames):
+        places = np.float32(grid + np.random.default_rng(0 if same_grain else t).uniform(-pixels, pixels, grid.shape))
+        frame["Depth.Z"] = 1 / cv2.remap(
+            1 / frame["Depth.Z"], places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
+    return frames
+
+
+@pytest.mark.parametrize(
+    ("count", "lacking", "same_grain"), [(3, "Mist", False), (3, "Normal", True), (1, "Vector", True)]
+)
+def test_depth_of_field_is_refused_by_its_grain(frames, tmp_path, count, lacking, same_grain):
+    with pytest.raises(InputError, match=r"0001.exr.*Depth of Field off"):
+        open_shot(write_multilayer(tmp_path, without(grainy(frames[:count], 0.4, same_grain), lacking)))
+
+
+def test_rough_ground_and_rounded_depth_are_not_depth_of_field(frames, tmp_path):
+    rounded = [each | {"Depth.Z": each["Depth.Z"].clip(max=65504).astype(np.float16)} for each in frames]
+    open_shot(write_multilayer(tmp_path / "rounded", rounded))
+    open_shot(write_multilayer(tmp_path / "rough", without(grainy(frames, 0.4, same_grain=False), "Normal")))

@@ -244,3 +244,24 @@ def test_depth_alpha_and_index_decode_each_file_once_and_nothing_else(tmp_path, 
         assert np.array_equal(shot.alpha(t), frame(t)["Combined.A"]) and shot.depth(t)[30, 40] == 4
         assert np.array_equal(shot.object_index(t), frame(t)["IndexOB.X"])
     assert decoded == [tmp_path / "0003.exr", tmp_path / "0004.exr"]
+
+
+def test_a_shot_whose_depth_is_in_a_lossy_codec_keeps_its_surface_passes(tmp_path):
+    for t, each in enumerate(frames()):
+        noisy = each["Depth.Z"] * np.random.default_rng(t).choice(np.float32([0.99, 1.01]), (HEIGHT, WIDTH))
+        write_exr(
+            tmp_path / f"depth{t + 1}.exr",
+            dict.fromkeys("RGB", noisy.clip(max=65e3)),
+            compression=OpenEXR.DWAA_COMPRESSION,
+        )
+        write_exr(tmp_path / f"vector{t + 1}.exr", {axis: each[f"Vector.{axis}"] for axis in "XYZW"})
+    write_multilayer(tmp_path / "surface", frames())
+    assert_exact(open_shot(tmp_path), 0.97)
+
+
+def test_a_cut_after_the_first_frame_is_not_held_against_surface_passes_without_depth(tmp_path):
+    scene = [frame(0, distance=30.0), *frames()[1:]]
+    scene[0]["vcn_object.X"] /= 2
+    write_multilayer(tmp_path, [{k: v for k, v in each.items() if not k.startswith(AOVS)} for each in scene])
+    write_multilayer(tmp_path / "surface", [{k: v for k, v in each.items() if k.startswith(AOVS)} for each in scene])
+    assert (open_shot(tmp_path).surface(0).object[10:] > 0).all()

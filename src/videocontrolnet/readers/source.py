@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.readers.derive.calibration import Travel, choose_sky
 from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow
 from videocontrolnet.readers.fields import Array, fill_holes
+
+if TYPE_CHECKING:
+    from videocontrolnet.readers.layouts.layers import Layer
 
 T = TypeVar("T")
 
@@ -24,7 +27,6 @@ FLOW = {1: "flow", -1: "flow_backward"}  # the passes, by the step to the other 
 UNSEEN_TURN = 0.5  # pixels a frame by which the sky may be off before that is worth a warning
 STILL_SKY = (
     "Too little scenery is in view to tell how the camera turns, so the sky is kept still. If the camera does turn, "
-    "enable View Layer > Passes > Data > Position in Blender, or render with the extension, which writes camera.json."
 )
 
 logger = logging.getLogger(__name__)
@@ -40,10 +42,14 @@ class Source:
     files: tuple[Path, ...]
     fps: Fraction | None = None
     audio: Path | None = None
+    exact_depth, pixel_aspect = True, 1.0
+    layers: tuple["Layer", ...] = ()  # those in use, where a layout has a choice
+    sky_remedy = "give the sky its motion in the flow, or add camera.json."
 
     def __init__(self, layout: str, path: Path) -> None:
         self.layout, self.name = layout, path.resolve().name
         self.found: dict[str, str] = {}  # where each pass is, for people
+        self.unused: dict[str, str] = {}  # passes that were left, each with any way to have it used
         self.notes: dict[str, str] = {}  # what was repaired or assumed, by topic
 
     def depth(self, t: int) -> Array:
@@ -63,6 +69,10 @@ class Source:
     def planes(self, t: int) -> Array:
         """Colour, and perhaps alpha, as `Pictures.planes` gives them."""
         raise NotImplementedError
+
+    def unclipped(self, t: int) -> Array:
+        """`planes`, with the colour past 0 and 1 that an EXR file holds."""
+        return self.planes(t)
 
     def alpha(self, t: int) -> Array:
         planes = self.planes(t)
@@ -97,8 +107,8 @@ class Source:
         scenery = travel and (travel.surrounds or np.abs(homography_flow(travel.sky, *middle)).max() < 10 * STILL)
         told = scenery or (turned is not None and error < UNSEEN_TURN)
         if not told and np.array_equal(sky, np.eye(3)) and "still sky" not in self.notes:
-            self.notes["still sky"] = STILL_SKY
-            logger.warning("%s: %s", self.name, STILL_SKY)
+            self.notes["still sky"] = STILL_SKY + self.sky_remedy
+            logger.warning("%s: %s", self.name, self.notes["still sky"])
         return sky
 
 
@@ -115,6 +125,12 @@ def clean_depth(values: Array, file: Path, sky: float = SKY_DEPTH) -> Array:
         depth[depth <= 1e-20] = np.inf
     np.copyto(depth, np.inf, where=depth >= sky)
     return depth
+
+
+def object_numbers(values: Array) -> Array:
+    """An index pass as int32, with 0 for what is negative or NaN."""
+    index = np.fmax(values, 0, dtype=np.float32)
+    return np.rint(np.fmin(index, 1 << 30, out=index), out=index).astype(np.int32)
 
 
 def check_nan(known: Array | np.bool, file: Path, remedy: str) -> None:
@@ -141,9 +157,12 @@ def choose(
     if len(fitting) == 1:
         return {**(aliases or {}), **options}[fitting[0]]
     names = fitting or list(options)
-    listed = ", ".join(names[:LISTED]) + f" and {len(names) - LISTED} more" * (len(names) > LISTED)
     fault = f"holds several {what}s" if fitting else f"has no {what} called {wanted!r}; it has"
-    raise InputError(f'{path} {fault}: {listed}. Choose one with {flag}, such as {flag} "{names[0]}".')
+    raise InputError(f'{path} {fault}: {listing(names)}. Choose one with {flag}, such as {flag} "{names[0]}".')
+
+
+def listing(names: Sequence[str], separator: str = ", ") -> str:
+    return separator.join(names[:LISTED]) + f" and {len(names) - LISTED} more" * (len(names) > LISTED)
 
 
 def _named(names: Collection[str], wanted: str | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Recovering the camera that a renderer did not write down, from a few hundred pixels of its passes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -8,7 +9,8 @@ import numpy as np
 
 from videocontrolnet.geometry.edges import JUMP
 from videocontrolnet.geometry.warping import stride_for
-from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, intrinsics_for, unit
+from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, intrinsics_for, parallax_flow, unit
+from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.fields import Array
 
 USUAL_FOCAL = 50 / 36  # of the longer side: Blender's default lens
@@ -93,11 +95,13 @@ def _face(points: "_Flat", size: tuple[int, int], focal: float, orthographic: bo
     costs = np.log1p(np.square(turns @ given - normals).sum(1) / (noise + 0.02) ** 2).sum(1)
     best = np.argmin(costs + 0.2 * lenses[:, 0] ** 2)
 
-    def residuals(p: Array) -> Array:
-        return (_rotations(p[:, :3]) @ turns[best] @ given - derived(p[:, 3:])) / noise
+    def residuals(p: Array, slack: float = 0) -> Array:
+        return (_rotations(p[:, :3]) @ turns[best] @ given - derived(p[:, 3:])) / (noise + slack)
 
     priors = np.array([1, 1, 1, freedom, 0.01 * freedom * size[0], 0.01 * freedom * size[0]])
-    p, information, _ = _robust_fit(residuals, np.r_[0, 0, 0, lenses[best]], priors, floor=0.05)
+    # Until the fit is near, the most exact points look like outliers; so at first they are given some slack.
+    rough = _robust_fit(partial(residuals, slack=0.02), np.r_[0, 0, 0, lenses[best]], priors, floor=0.05)[0]
+    p, information, _ = _robust_fit(residuals, rough, priors, floor=0.05)
     # Errors of the lens are much the same in neighbouring frames, so they hardly move the sky between them.
     focal_error, turn_error = _errors(information)[3], _errors(information[:3, :3]).max()
     to_camera, found, f = _rotations(p[None, :3])[0] @ turns[best], derived(p[None, 3:])[0], focal * np.exp(p[3])
@@ -180,6 +184,20 @@ def choose_sky(travel: Travel | None, turned: Array | None, error: float, size: 
         if miss < benefit * (error + SKY_TOLERANCE * size[0]):
             return offer
     return np.eye(3) if turned is None else turned
+
+
+def scenery_turn(travel: Travel, flow: Array, depth: Array, normals: tuple[Array, Array]) -> float:
+    """The angle by which what moves as `travel` says turns in the world, by both frames' world normals; else inf.
+
+    If it does not turn, its far points move as the sky does. A floor alone could spin unseen, so it takes walls too.
+    """
+    arrivals = Arrivals(np.nan_to_num(flow), stride_for(depth.shape, 4 * POINTS))
+    miss = np.hypot(*arrivals.thin(parallax_flow(depth, travel.sky, travel.parallax) - flow))
+    scenery = (miss < 0.1 + 0.02 * arrivals.speed()) & arrivals.inside() & np.isfinite(arrivals.thin(depth))
+    own, found = arrivals.thin(normals[0])[:, scenery], arrivals.there(normals[1])[:, scenery]
+    turns = np.nan_to_num(np.linalg.norm(found - own, axis=0), nan=np.inf)
+    across = np.abs(np.median(own, 1) @ own) < 0.7 if scenery.any() else scenery
+    return float(max(np.median(turns), np.median(turns[across]))) if across.sum() >= MIN_POINTS else np.inf
 
 
 def _lattice(shape: tuple[int, ...], margin: int) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """Adding the passes that a render needs and a shot lacks."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Collection
 from copy import copy
 from typing import Any
@@ -10,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from videocontrolnet.errors import InputError, OutputError
+from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import pixel_grid, sample, stride_for
 from videocontrolnet.progress import Progress, Report, ignore
-from videocontrolnet.readers.cache import Spill
+from videocontrolnet.readers.cache import Spill, temporary_room
 from videocontrolnet.readers.derive.calibration import USUAL_FOCAL
 from videocontrolnet.readers.derive.derived_shot import DerivedShot
 from videocontrolnet.readers.derive.projection import intrinsics_for, normals_from_depth
@@ -77,13 +76,8 @@ def estimate_depth(shot: Shot, estimator: Callable[[Tensor], Tensor], report: Re
         now = np.ascontiguousarray(rescale(raw, shot.size)[::stride, ::stride])
         lines.append((1.0, 0.0) if before is None else _alignment(now, before, thin.backward(t)))
         before = np.where(now > 0, lines[t][0] * now + lines[t][1], np.nan)
-        try:
+        with temporary_room("the estimated depth"):
             store.put(t, raw.clip(max=6e4).astype(np.float16))
-        except OSError as error:
-            raise OutputError(
-                f"Cannot keep the estimated depth in {tempfile.gettempdir()}: {error.strerror}. "
-                "Make room there, or set TMPDIR to another folder."
-            ) from error
     report(Progress("Estimating depth", len(shot), len(shot)))
 
     def depth(t: int) -> Tensor:
@@ -117,7 +111,7 @@ class _Completed(Shot):
         self._shot, self._added, self._depth = shot, added, depth
         self._intrinsics, self._stride = intrinsics_for(shot.size, focal), 1
         self.name, self.numbers, self.size, self.files = shot.name, shot.numbers, shot.size, shot.files
-        self.fps, self.audio = shot.fps, shot.audio
+        self.fps, self.audio, self.pixel_aspect = shot.fps, shot.audio, shot.pixel_aspect
         self.passes, self.exact_flow = shot.passes | added, shot.exact_flow
         self.exact_depth = shot.exact_depth and "depth" not in added
 
@@ -142,6 +136,9 @@ class _Completed(Shot):
 
     def colour(self, t: int) -> Tensor:
         return self._shot.colour(t)
+
+    def unclipped_colour(self, t: int) -> Tensor:
+        return self._shot.unclipped_colour(t)
 
     def alpha(self, t: int) -> Tensor:
         return self._shot.alpha(t)

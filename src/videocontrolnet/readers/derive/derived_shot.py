@@ -1,6 +1,7 @@
 """The Shot over any layout's Source: it derives the motion, visibility and cuts that the files do not hold."""
 
 from functools import cached_property
+from itertools import combinations
 
 import cv2
 import numpy as np
@@ -30,6 +31,7 @@ CUT_POINTS = 5000
 THUMBNAIL_PIXELS = 160 * 90
 # A cut keeps almost nothing of the picture, or much less of it than the frames around it do.
 NOTHING_KEPT, LITTLE_KEPT, LITTLE_MATCHED = 0.1, 0.65, 0.4
+FLASH, FLASH_FRAMES = 0.08, 3  # the least change of mean brightness, and the most frames before it is as it was
 
 
 class DerivedShot(Shot):
@@ -39,6 +41,7 @@ class DerivedShot(Shot):
         self.fps, self.audio = source.fps, source.audio
         self.passes = PASSES & set(source.found)
         self.exact_flow = "flow" in source.found or len(self) == 1
+        self.exact_depth, self.pixel_aspect = source.exact_depth, source.pixel_aspect
         slots = frames_spilled(self.size, 4 * len(self.passes & {"alpha", "object_index"}))
         self._depth = spilled(source.depth, self.size, slots)
         self._alpha = spilled(source.alpha, self.size, slots)
@@ -46,7 +49,10 @@ class DerivedShot(Shot):
         self._flow = {step: spilled(self._read_flow, self.size, slots, 2, step=step) for step in FLOW}
         self._visible = {step: spilled(self._see, self.size, slots, step=step) for step in FLOW}
         self._estimated = Cache(self._estimate_pair, frames_kept(self.size))
-        self._thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], size_within(source.size, THUMBNAIL_PIXELS)))
+        small = size_within(source.size, THUMBNAIL_PIXELS)
+        self._thumbnail = thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], small), 4 * FLASH_FRAMES)
+        self._brightness = Cache(lambda t: float(thumbnail(t).mean()), None)
+        self._bridge = Cache(self._find_bridge, None)
         self._kept = Cache(self._share_kept if self.exact_flow else self._share_matched, None)
 
     def forward(self, t: int) -> Motion:
@@ -92,6 +98,9 @@ class DerivedShot(Shot):
     def colour(self, t: int) -> Tensor:
         return torch.from_numpy(self.source.planes(t)[:3]) if "colour" in self.passes else super().colour(t)
 
+    def unclipped_colour(self, t: int) -> Tensor:
+        return torch.from_numpy(self.source.unclipped(t)[:3]) if "colour" in self.passes else super().colour(t)
+
     def alpha(self, t: int) -> Tensor:
         return torch.from_numpy(self._alpha(t)) if "alpha" in self.passes else super().alpha(t)
 
@@ -126,7 +135,21 @@ class DerivedShot(Shot):
             _ = self._estimate
 
     def _estimate_pair(self, t: int) -> tuple[Array, Array]:
-        return estimate_both_ways(self._estimate, self.source.planes(t)[:3], self.source.planes(t + 1)[:3])
+        first, last = self._bridge(t)
+        forward, backward = estimate_both_ways(self._estimate, *(self.source.planes(k)[:3] for k in (first, last)))
+        return forward / (last - first), backward / (last - first)
+
+    def _find_bridge(self, t: int) -> tuple[int, int]:
+        """The frames whose pictures show the motion from t to t + 1: those two, or the two around a flash."""
+        near = range(max(t - FLASH_FRAMES, 0), min(t + FLASH_FRAMES + 2, len(self)))
+        light = {k: self._brightness(k) for k in near}
+        for first, last in sorted(combinations(near, 2), key=lambda span: span[0] - span[1]):
+            if first <= t < last and 1 < last - first <= FLASH_FRAMES + 1:
+                ends, between = (light[first], light[last]), [light[k] for k in range(first + 1, last)]
+                flash = min(between) > max(ends) + FLASH or max(between) < min(ends) - FLASH
+                if flash and _share_alike(self._thumbnail(first), self._thumbnail(last)) >= LITTLE_MATCHED:
+                    return first, last
+        return t, t + 1
 
     def _read_flow(self, t: int, step: int) -> tuple[Array, Array]:
         """Flow with no holes, and where it is known."""
@@ -163,7 +186,8 @@ class DerivedShot(Shot):
         depths = (self._depth(t), self._depth(t + step)) if "depth" in self.passes else None
         tolerance = TOLERANCE if self.exact_flow else self.size[0] / size_within(self.size, WORKING_PIXELS)[0]
         seen = arrivals.seen(back, depths, tolerance, cautious)
-        if "colour" in self.passes and not (self.exact_flow and (depths or both_ways or hidden is not None)):
+        by_colour = "colour" in self.passes and not (self.exact_flow and (depths or both_ways or hidden is not None))
+        if by_colour and self._bridge(min(t, t + step)) == (min(t, t + step), max(t, t + step)):
             change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
             seen &= change < COLOUR_CHANGE
             if not self.exact_flow:  # on a flat area the two estimates may differ though nothing is hidden
@@ -194,17 +218,20 @@ class DerivedShot(Shot):
         return float(max((followed & alike)[counted].mean(), min(followed[counted].mean(), NOTHING_KEPT)))
 
     def _share_matched(self, t: int) -> float:
-        """How much of frame t's texture has a match in the next frame. Flat areas match anything, even at a cut."""
-        picture, other = self._thumbnail(t), self._thumbnail(t + 1)
-        if np.abs(picture - other).mean() < 0.02:
-            return 1.0
-        gain = np.clip(picture.mean() / max(other.mean(), 1e-3), 0.5, 2)  # a change of exposure is no cut
-        other = (other * gain).clip(0, 1)
-        arrivals = Arrivals(dis_flow(picture, other))
-        kept = arrivals.inside() & arrivals.returns(dis_flow(other, picture), 1.0)
-        kept &= arrivals.colour_change(picture, other) < COLOUR_CHANGE
-        texture = cv2.blur(np.abs(cv2.Laplacian(picture.mean(0), cv2.CV_32F)), (5, 5))
-        return float(kept[texture >= np.median(texture)].mean())
+        return _share_alike(*map(self._thumbnail, self._bridge(t)))
+
+
+def _share_alike(picture: Array, other: Array) -> float:
+    """How much of a picture's texture has a match in another. Flat areas match anything, even at a cut."""
+    if np.abs(picture - other).mean() < 0.02:
+        return 1.0
+    gain = np.clip(picture.mean() / max(other.mean(), 1e-3), 0.5, 2)  # a change of exposure is no cut
+    other = (other * gain).clip(0, 1)
+    arrivals = Arrivals(dis_flow(picture, other))
+    kept = arrivals.inside() & arrivals.returns(dis_flow(other, picture), 1.0)
+    kept &= arrivals.colour_change(picture, other) < COLOUR_CHANGE
+    texture = cv2.blur(np.abs(cv2.Laplacian(picture.mean(0), cv2.CV_32F)), (5, 5))
+    return float(kept[texture >= np.median(texture)].mean())
 
 
 def _approach(flow: Array, depth: Array, other: Array) -> float:
@@ -222,7 +249,7 @@ class _Thinned(Shot):
     def __init__(self, shot: DerivedShot, stride: int) -> None:
         self._shot, self._stride = shot, stride
         self.name, self.numbers, self.passes = shot.name, shot.numbers, shot.passes & {"depth"}
-        self.exact_flow = shot.exact_flow
+        self.exact_flow, self.exact_depth = shot.exact_flow, shot.exact_depth
         self.size = (-(-shot.size[0] // stride), -(-shot.size[1] // stride))
 
     def forward(self, t: int) -> Motion:

@@ -63,7 +63,7 @@ class _Raft:
             from torchvision.models.optical_flow import Raft_Large_Weights, raft_large
         except ImportError as error:
             raise ModelError(
-                "--flow raft needs torchvision: pip install 'videocontrolnet[raft]', or use --flow dis."
+                '--flow raft needs torchvision: pip install ".[raft]" in the project\'s folder, or use --flow dis.'
             ) from error
         try:
             network = raft_large(weights=Raft_Large_Weights.DEFAULT, progress=False)

@@ -6,7 +6,6 @@ import numpy as np
 from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.fields import SQUARE, Array
 
-DEPTH_TOLERANCE = 0.003  # of the depth; a half float rounds it by a sixth of that
 MISPLACED_SHARE, MISPLACED_PIXELS = 0.01, 3  # of an object, that may stand where the shot has nothing
 REST_TOLERANCE = 1e-4
 LEAST_BLENDS = 12  # pixels
@@ -19,7 +18,7 @@ def was_half(values: Array) -> bool:
         return True
     thin = values[::3, ::3]
     with np.errstate(over="ignore"):
-        return np.array_equal(thin, thin.astype(np.float16)) and len(np.unique(thin)) > LEAST_DISTINCT
+        return np.array_equal(thin, thin.astype(np.float16), equal_nan=True) and len(np.unique(thin)) > LEAST_DISTINCT
 
 
 def is_averaged(random: Array) -> bool:
@@ -37,19 +36,19 @@ def is_averaged(random: Array) -> bool:
     return blended >= LEAST_BLENDS and blended > sharp / 2
 
 
-def same_depth(depth: Array, other: Array) -> Array:
+def same_depth(depth: Array, other: Array, tolerance: float) -> Array:
     """[H,W] where two renders show one surface, or both sky. EEVEE may sample it half a pixel away."""
     near, found = 1 / depth, 1 / other
-    return np.abs(near - found) <= DEPTH_TOLERANCE * near + _slope(found) * (near > 0)
+    return np.abs(near - found) <= tolerance * near + _slope(found) * (near > 0)
 
 
-def misplaced(objects: Array, own: Array, depth: Array) -> Array:
+def misplaced(objects: Array, own: Array, depth: Array, tolerance: float) -> Array:
     """[H,W] all of each object that has a part, at depth `own`, where the shot's `depth` sees farther.
 
     Such an object has moved, and where it only slid along itself its depth is right but its points are not.
     """
     near = 1 / own
-    ahead = (near > (1 + DEPTH_TOLERANCE) * cv2.dilate(1 / depth, SQUARE) + _slope(near)) & (objects > 0)
+    ahead = (near > (1 + tolerance) * cv2.dilate(1 / depth, SQUARE) + _slope(near)) & (objects > 0)
     suspects, counts = np.unique(objects[ahead], return_counts=True)
     if not len(suspects):
         return ahead

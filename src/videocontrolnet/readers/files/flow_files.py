@@ -41,7 +41,7 @@ def decode_flow(file: Path, values: Array, encoding: str | None) -> Array:
     if len(values) > 2 and not np.isin(values[2, ::7, ::7], (0, 1)).all():
         raise InputError(
             f"{file} has a third channel that is neither 0 nor a mask, so it is not plain flow. Save x and y in "
-            "pixels. If it is Blender's Vector pass with 3 of 4 channels, use RGBA or a multilayer EXR."
+            "pixels; or, if the first two channels are the flow, say how it is written with --flow-convention."
         )
     if not (flow.min() > -UNKNOWN and flow.max() < UNKNOWN):
         flow = np.where((np.abs(flow) < UNKNOWN).all(0), flow, np.nan)

@@ -14,7 +14,7 @@ from videocontrolnet.readers.cache import Cache
 from videocontrolnet.readers.fields import Array, rescale
 from videocontrolnet.readers.files.arrays import IMAGES, common_size, measure
 from videocontrolnet.readers.files.sequences import check_numbering, check_size, even_step, numbered_files, sequences
-from videocontrolnet.readers.files.stills import from_linear, pixel_aspect, read_planes, read_unclipped  # noqa: F401
+from videocontrolnet.readers.files.stills import pixel_aspect, read_planes, read_unclipped
 
 PICTURES = IMAGES | {".exr"}
 ANIMATIONS = frozenset({".apng", ".avif"})  # and .png and .webp files, which may be either

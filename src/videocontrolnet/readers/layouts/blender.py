@@ -10,20 +10,23 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.cache import Cache, frames_kept
-from videocontrolnet.readers.derive.calibration import fit_travel
+from videocontrolnet.readers.derive.calibration import fit_travel, scenery_turn
 from videocontrolnet.readers.derive.cameras import Lens, to_camera_axes
-from videocontrolnet.readers.derive.projection import Viewpoint, parallax_flow, sky_homography
+from videocontrolnet.readers.derive.depth_checks import Scatter
+from videocontrolnet.readers.derive.flow_checks import FlowCheck
+from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, parallax_flow, sky_homography
 from videocontrolnet.readers.derive.repair import Donors, invert, mend_outlines, move_sky, outline_donors
 from videocontrolnet.readers.derive.visibility import Arrivals
-from videocontrolnet.readers.fields import Array
+from videocontrolnet.readers.fields import Array, axes
 from videocontrolnet.readers.files import exr
 from videocontrolnet.readers.files.arrays import check_same_size, measure
 from videocontrolnet.readers.files.camera_file import read_camera_file
-from videocontrolnet.readers.files.pictures import from_linear, read_planes
+from videocontrolnet.readers.files.flow_convention import Convention
 from videocontrolnet.readers.files.sequences import check_matching, check_numbering, even_step
-from videocontrolnet.readers.layouts.blender_passes import Pass, read_roles
+from videocontrolnet.readers.files.stills import from_linear, pixel_aspect, read_planes
+from videocontrolnet.readers.layouts.blender_passes import Pass, read_roles, stamped_frame
 from videocontrolnet.readers.layouts.blender_surface import SurfaceFiles
-from videocontrolnet.readers.source import SKY_DEPTH, STILL, Source, check_nan, clean_depth, size_jumps
+from videocontrolnet.readers.source import SKY_DEPTH, STILL, Source, check_nan, clean_depth, object_numbers, size_jumps
 from videocontrolnet.settings import ShotSettings
 
 POINTS = 20_000  # of a frame, that are looked at to judge its vectors
@@ -32,6 +35,14 @@ ROLES = {"depth": "depth", "normal": "normal", "colour": "colour", "index": "obj
 MOTION_BLUR = (
     "{file}: Vector is zero though the picture moves. Blender leaves that pass empty while Motion Blur is on; "
     "turn Render > Motion Blur off and render again."
+)
+DEPTH_OF_FIELD = (
+    "{file}: Depth is grainy on smooth surfaces, as Depth of Field makes it, and outlines are scattered. "
+    "Turn Camera > Depth of Field off and render again; defocus the generated frames afterwards."
+)
+ALTERED = (
+    "{where} does not fit Depth, but would {how}. Use the files as Blender wrote them, neither resized nor graded; "
+    "or give --pass flow={name}:Z,W with --flow-convention {convention}."
 )
 DISAGREEMENT = (
     "{file}: the forward and backward vectors disagree, as they do when an orthographic camera moves. "
@@ -47,12 +58,17 @@ class _Pair(NamedTuple):
 
 
 class BlenderSource(Source):
+    sky_remedy = "enable View Layer > Passes > Data > Position, or render with the extension, which writes camera.json."
+
     def __init__(self, folder: Path, passes: dict[str, Pass], surface: dict[str, Pass], settings: ShotSettings) -> None:
         super().__init__("Blender render", folder)
         self._passes, self._anchor = passes, passes.get("vector") or passes["depth"]
         self._cameras = read_camera_file(self._anchor.sequence.pattern.parent, folder)
         self.numbers, self.fps = tuple(self._anchor.sequence.files), self._cameras.fps
+        self.layers = (*passes.values(), *surface.values())
         self._check_files()
+        self.pixel_aspect = pixel_aspect(passes.get("colour", self._anchor).sequence.first)
+        self._coarse = passes["depth"].coarse
         self.found = {name: passes[role].label for role, name in ROLES.items() if role in passes}
         self.found |= dict.fromkeys(("flow", "flow_backward"), self._anchor.label) if "vector" in passes else {}
         # A file is decoded whole, so whatever shares one with the data is kept. The rest waits until it is asked for.
@@ -69,9 +85,11 @@ class BlenderSource(Source):
         if self._transparent():
             self.found["alpha"] = self.found["colour"]
         if surface:
-            self._surface = SurfaceFiles(self, self._anchor, surface, self._frame)
+            self._surface = SurfaceFiles(self, self._anchor, surface, self._frame, self._coarse)
             self.files = tuple(dict.fromkeys(self.files + self._surface.files))
             self.found["surface"] = f"{surface['rest'].label} and vcn_object"
+        if len(self.numbers) == 1 and self._defocused(0):
+            raise InputError(DEPTH_OF_FIELD.format(file=self._file(0, "depth")))
 
     def depth(self, t: int) -> Array:
         return self._depth(t)
@@ -98,14 +116,16 @@ class BlenderSource(Source):
     def planes(self, t: int) -> Array:
         return self._planes(t)
 
+    def unclipped(self, t: int) -> Array:
+        return self._read_planes(t, clipped=False)
+
     def alpha(self, t: int) -> Array:
         if len(self._passes["colour"].channels) < 4:
             return super().alpha(t)
         return np.fmin(np.fmax(self._linear(t)[3].astype(np.float32), 0), 1)
 
     def object_index(self, t: int) -> Array:
-        index = np.fmax(self._frame(t)["index"][0], 0, dtype=np.float32)
-        return np.rint(np.fmin(index, 1 << 30, out=index), out=index).astype(np.int32)
+        return object_numbers(self._frame(t)["index"][0])
 
     def surface(self, t: int) -> tuple[Array, Array]:
         return self._surface(t)
@@ -121,11 +141,23 @@ class BlenderSource(Source):
                 other for other in (t - 1, t + 1) if 0 <= other < len(self._switches) and not self._switches[other]
             ]
             if not beside or any(self._pair(other).fault == fault for other in beside):
-                raise InputError(fault.format(file=self._file(t, "vector")))
+                raise InputError(fault.format(file=self._file(t, "depth" if fault == DEPTH_OF_FIELD else "vector")))
         return False
 
     def likely_cuts(self) -> list[int]:
         return sorted(size_jumps(self._bands), key=lambda t: not self._switches[t])
+
+    def misread_vectors(self, marked: bool) -> str:
+        """Why Vector cannot be as Blender writes it, if so. `marked` files are held only against depth, and once."""
+        if "vector" not in self._passes or len(self.numbers) == 1 or self.switches(0) or self._pair(0).stalled:
+            return ""
+        check = FlowCheck(self, self.given_flow, 1, ["depth"], 1) if marked else FlowCheck(self, self.given_flow)
+        if (better := check.overrule(Convention())) is None or (marked and better.late):
+            return ""
+        x, y = better.gain  # of Z and W, not of our reading of them
+        stated = better._replace(gain=(x, -y) if better.swapped else (-x, y))
+        anchor = self._anchor
+        return ALTERED.format(where=anchor.where, how=better.describe(), name=anchor.argument, convention=stated)
 
     def _check_files(self) -> None:
         """Every header: the numbering, the sizes, the channels, and which camera took the frame."""
@@ -143,7 +175,7 @@ class BlenderSource(Source):
                 headers += [header] if header and sequence is anchor else []
             self.files += tuple(sequence.files.values())
         stamps, self._bands = [header.stamps for header in headers], [header.bands for header in headers]
-        self._check_step(tuple(int(stamp["Frame"]) for stamp in stamps if stamp.get("Frame", "").isdecimal()))
+        self._check_step(tuple(frame for frame in map(stamped_frame, stamps) if frame is not None))
         names = [stamp.get("Camera") for stamp in stamps]
         self._switches = [None not in pair and pair[0] != pair[1] for pair in pairwise(names)]
         self._cycles = any(key.startswith("cycles.") for key in stamps[0])
@@ -180,10 +212,10 @@ class BlenderSource(Source):
     def _find_donors(self, t: int) -> Donors:
         return outline_donors(self.depth(t))
 
-    def _read_planes(self, t: int) -> Array:
+    def _read_planes(self, t: int, clipped: bool = True) -> Array:
         if not self._passes["colour"].channels:
             return read_planes(self._file(t, "colour"))
-        return from_linear(np.stack(self._linear(t)))
+        return from_linear(np.stack(self._linear(t)), exr.read_header(self._file(t, "colour")).chromaticities, clipped)
 
     def _linear(self, t: int) -> list[Array]:
         """The channels of a colour pass that is an EXR file's."""
@@ -227,13 +259,24 @@ class BlenderSource(Source):
         moving = np.abs(flow[thin]).max(0)[sky[thin]] > STILL
         return not self._cycles and len(moving) > 0 and bool(moving.mean() > 0.95)
 
+    def _defocused(self, t: int, flow: Array | None = None) -> bool:
+        if self._coarse:
+            return False
+        scatter, normal = Scatter(self.depth(t)), self._given(t, "normal")
+        if normal is not None and scatter.belies(normal):
+            return True
+        return flow is not None and scatter.stays(Scatter(self.depth(t + 1)), flow)
+
     def _judge(self, t: int) -> _Pair:
         flows = {1: self._vectors(t, 1), -1: self._vectors(t + 1, -1)}
         depths = {1: self.depth(t), -1: self.depth(t + 1)}
         arrivals = {step: Arrivals(flow, self._stride) for step, flow in flows.items()}
         if not flows[1].any() and not flows[-1].any():
             before, after = (1 / arrivals[1].thin(depth) for depth in depths.values())
-            return _Pair(MOTION_BLUR if np.mean(np.abs(before - after) > 0.01 * (before + after)) > 5e-4 else "")
+            if np.mean(np.abs(before - after) > 0.01 * (before + after)) > 5e-4:
+                return _Pair(MOTION_BLUR)
+        if self._defocused(t, flows[1]):
+            return _Pair(DEPTH_OF_FIELD)
         surface = np.isfinite(arrivals[1].thin(depths[1])) & arrivals[1].inside()
         for step in () if self._cycles or not surface.any() else (1, -1):
             stopped = (arrivals[step].speed() < STILL) & (arrivals[-step].speed() > 20 * STILL)
@@ -260,5 +303,14 @@ class BlenderSource(Source):
         error = view.error + other.error if view and other else 0.0
         if turned is not None and error == 0:
             return turned
-        travel = fit_travel(self._vectors(t, 1), self.depth(t), self._lens.focal)
-        return self.guess_sky(travel, turned, error)
+        flow = self._vectors(t, 1)
+        travel = fit_travel(flow, self.depth(t), self._lens.focal)
+        sky = self.guess_sky(travel, turned, error)
+        if travel and travel.surrounds and sky is not travel.sky and "normal" in self._passes:
+            # The camera that normals give may be further off than it seems, so each frame's is held against the flow.
+            x, y = axes(*self.size[::-1], self._stride)
+            dispute = np.hypot(*(homography_flow(sky, x, y) - homography_flow(travel.sky, x, y))).mean() / travel.focal
+            normals = (self._field(t, "normal"), self._field(t + 1, "normal"))
+            if scenery_turn(travel, flow, self.depth(t), normals) < dispute / 4:
+                return travel.sky
+        return sky

@@ -6,7 +6,8 @@ judged by its values, and its name only settles what the values leave open.
 
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,13 +17,14 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files import exr
-from videocontrolnet.readers.files.arrays import IMAGES, layers, measure
-from videocontrolnet.readers.files.sequences import Numbered, sequences, walk
-from videocontrolnet.readers.source import SKY_DEPTH, choose
+from videocontrolnet.readers.files.arrays import ARRAYS, IMAGES, measure
+from videocontrolnet.readers.files.sequences import Numbered, is_output, sequences, walk
+from videocontrolnet.readers.layouts.blender_values import BLENDERS, GUESSED, SEEN, SURE, halves_agree, role_of
+from videocontrolnet.readers.layouts.layers import NONE, Layer, called, hint, layers_of, middle
+from videocontrolnet.readers.source import choose
 from videocontrolnet.settings import ShotSettings
 
 LEVELS = 3  # of folders under the shot's
-GUESSED, SEEN, SURE, BLENDERS = range(4)
 BLENDER_NAMES = {
     "Combined": ("colour", (3, 4)),
     "Depth": ("depth", (1,)),
@@ -40,15 +42,8 @@ OTHER_PASSES = re.compile(
     r"denoising|noisy image|crypto|debug|(diff(use)?|gloss(y)?|trans(mission)?|volume)[ _]?(col|dir|ind)|indexma|"
     r"material index|^(ao|ambient occlusion|emit|emission|env|environment|shadow|shadow catcher|uv|alpha|albedo)$"
 )
-WORDS = {
-    "vector": {"vector", "vectors", "vec", "motion", "mv", "mvec", "speed", "velocity", "flow"},
-    "depth": {"depth", "z", "zdepth", "zpass", "zbuffer"},
-    "normal": {"normal", "normals", "nrm", "norm"},
-    "position": {"position", "pos"},
-    "mist": {"mist"},
-    "index": {"index", "indexob", "id", "mask", "matte", "segmentation"},
-    "colour": {"combined", "beauty", "image", "images", "rgb", "rgba", "color", "colour", "composite"},
-}
+STAMPS = {"BlenderMultiChannel", "RenderTime", "Scene"}
+NAMED = {"colour": "colour", "depth": "depth", "normal": "normal", "flow": "vector", "object_index": "index"}
 NO_VECTOR = {
     "short vector": "{where}: Vector has 3 of its 4 channels, so half of the forward motion is lost. Save a multilayer "
     "EXR, or in Blender 4 and later set the File Output node to RGBA (and in 5.0 give it a Color or 4D socket).",
@@ -70,26 +65,23 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
-    sequence: Numbered
-    place: str  # the sequence's path within the shot's folder
-    group: str  # what its channels' names start with
-    channels: tuple[str, ...]  # none for an ordinary image
-    role: str
+class Pass(Layer):
+    role: str  # "" for what is of no use
     trust: int
 
     @property
     def layer(self) -> str:
         return self.group.rpartition(".")[0]
 
-    @property
-    def label(self) -> str:
-        return f"{self.place}, {self.group}" if self.group else self.place
-
     @cached_property
     def surface_folder(self) -> Path | None:
         """The surface/ within the shot's folder that it lies in."""
         return _surface_folder(self.sequence, Path(self.place))
+
+    @property
+    def coarse(self) -> bool:
+        """Whether its codec is one that damages channels named as these are, by about 1%."""
+        return "DWA" in exr.read_header(self.sequence.first).lossy and self.letters[0] in "RGBY"
 
     def beside(self, other: "Pass") -> bool:
         """Whether they are one view layer of the same files, and so cannot show different things."""
@@ -105,17 +97,31 @@ class Pass:
         return together, together and self.layer == other.layer, len(self._tokens & other._tokens)
 
 
-def find_passes(folder: Path) -> list[Pass]:
-    """Every pass under a folder; none if there is no EXR file."""
-    found = [numbered for sub in walk(folder, LEVELS) for numbered in sequences(sub, IMAGES | {".exr"})]
+def find_passes(folder: Path, levels: int = LEVELS) -> list[Pass]:
+    """Every pass under a folder, as Blender would have meant it; none if there is no EXR file."""
+    found = [numbered for sub in walk(folder, levels) for numbered in sequences(sub, ARRAYS)]
+    if not any(numbered.pattern.suffix.lower() == ".exr" for numbered in found):
+        return []
     apart = [numbered for numbered in found if _surface_folder(numbered, numbered.pattern.relative_to(folder))]
     if any(
         len(numbered.files) > 1 for numbered in found if numbered.pattern.suffix == ".exr" and numbered not in apart
     ):
-        found = [each for each in found if len(each.files) > 1 or _words(each.pattern.parent.name) or each in apart]
-    if not any(numbered.pattern.suffix.lower() == ".exr" for numbered in found):
-        return []
-    return [each for numbered in found for each in _passes_of(numbered, numbered.pattern.relative_to(folder))]
+        found = [each for each in found if len(each.files) > 1 or hint([each.pattern.parent.name]) or each in apart]
+    return [each for numbered in found if not is_output(numbered.first) for each in _passes_of(numbered, folder)]
+
+
+def with_named(folder: Path, passes: list[Pass], named: dict[str, str]) -> list[Pass] | None:
+    """The passes with the roles that --pass gives them; None if those are not a Blender render's."""
+    for role, name in named.items():
+        fitting = called(folder, passes, role, name)
+        counts = {"flow": {4}, "normal": {3, 4}, "colour": {0, 3, 4}}.get(role, {1, 2, 3, 4})
+        fitting = [each for each in fitting if len(each.channels) in counts]
+        if role not in NAMED or (not fitting and (role in ("flow", "depth") or name.lower() != NONE)):
+            return None
+        others = [each for each in passes if not any(map(each.shares, fitting))]
+        passes = [replace(each, role="") if each.role == NAMED[role] else each for each in others]
+        passes += [replace(each, role=NAMED[role], trust=BLENDERS if each.layer else SURE) for each in fitting]
+    return passes
 
 
 def read_roles(passes: dict[str, Pass], number: int) -> dict[str, list[Array]]:
@@ -128,12 +134,30 @@ def read_roles(passes: dict[str, Pass], number: int) -> dict[str, list[Array]]:
     return frame
 
 
-def is_render(passes: list[Pass]) -> bool:
-    """Whether there is more than pictures."""
+def is_stamped(header: exr.Header) -> bool:
+    return bool(header.stamps.keys() & STAMPS) or header.stamps.get("Software", "").startswith("Blender")
+
+
+def stamped_frame(stamps: dict[str, str]) -> int | None:
+    """The frame that Blender says it rendered."""
+    return int(stamps["Frame"]) if stamps.get("Frame", "").removeprefix("-").isdecimal() else None
+
+
+def is_marked(passes: Iterable[Pass]) -> bool:
+    """Whether the files say that Blender wrote them, by a stamp or by its names for the passes."""
     return any(
-        each.channels and (each.role not in ("colour", "index", "position") or each.trust == BLENDERS)
+        each.trust == BLENDERS or (each.channels and is_stamped(exr.read_header(each.sequence.first)))
         for each in passes
     )
+
+
+def is_render(passes: list[Pass]) -> bool:
+    """Whether there is more than pictures, and Blender wrote it or, as far as values can tell, may have."""
+    roles = {each.role for each in passes}
+    data = [each for each in passes if each.channels and each.role not in ("", "colour", "index", "position")]
+    paired = roles & {"vector", "short vector"} and roles & {"depth", *filter(None, NO_DEPTH)}
+    told = [each for each in data if not each.is_picture or each.group or each.hint not in ("", "colour")]
+    return any(each.trust == BLENDERS for each in passes) or bool(paired or is_marked(told))
 
 
 def select(
@@ -141,7 +165,7 @@ def select(
 ) -> tuple[dict[str, Pass], dict[str, Pass]]:
     """One render's passes and its surface passes, each by role. `file` is one of its files, if the user named one."""
     apart = _set_apart(passes)
-    passes = [each for each in passes if each not in apart]
+    passes = [each for each in passes if each.role and each not in apart]
     anchors = _anchors(passes)
     if not anchors:
         raise _lacking(folder, passes, NO_VECTOR)
@@ -157,7 +181,7 @@ def select(
         if len(best) > 1 and role == "depth":
             raise InputError(
                 f"{folder} has several passes that could be Depth ({'; '.join(each.label for each in best)}); "
-                "keep one, or put 'depth' in the name of only the right one."
+                "say which with --pass depth=NAME."
             )
         if best:  # of several pictures, the finished one has the most in it
             chosen.setdefault(role, max(best, key=lambda each: each.sequence.first.stat().st_size))
@@ -268,42 +292,41 @@ def _lacking(folder: Path, passes: list[Pass], messages: dict[str, str]) -> Inpu
     return InputError(messages[""].format(where=folder))
 
 
-def _passes_of(sequence: Numbered, place: Path) -> list[Pass]:
-    names = [*place.parts[:-1], place.stem.replace("#", " ").strip(" ._-")]
-    if sequence.pattern.suffix.lower() != ".exr":
-        role, trust = ("", GUESSED) if AOVS.search("/".join(names[-2:])) else _picture_role(names)
-        return [Pass(sequence, place.as_posix(), "", (), role, trust)] if role else []
-    file = list(sequence.files.values())[len(sequence.files) // 2]
-    found, values = [], None
-    for group, channels in layers(exr.read_header(file).channels).items():
-        layer, _, name = group.rpartition(".")
-        role, counts = BLENDER_NAMES.get(name, ("", ()))
-        trust = SEEN if layer == "Composite" else BLENDERS
-        if aov := AOVS.search(name if layer else "/".join([*names[-2:], name] if name in ("", "Image") else [name])):
-            role, trust = aov[1], BLENDERS if layer else SURE
-        elif not layer or len(channels) not in counts:
-            if _other_pass([name] if name else names) or len(channels) > 4 or name.startswith("Combined_"):
-                continue
-            values = values or exr.read_channels(file)
-            stride = stride_for(values[channels[0]].shape, 20_000)
-            planes = np.stack([values[channel][::stride, ::stride] for channel in channels]).astype(np.float32)
-            role, trust = _role(
-                planes.reshape(len(planes), -1), channels[-1][-1], _hint([*names, name] if not group else [name])
-            )
-        found += [Pass(sequence, place.as_posix(), group, tuple(channels), role, trust)] if role else []
-    return found
+def _passes_of(sequence: Numbered, folder: Path) -> list[Pass]:
+    found = [Pass(**vars(each), role="", trust=GUESSED) for each in layers_of(sequence, folder)]
+    if not found[0].channels:
+        skipped = found[0].suffix not in IMAGES or AOVS.search("/".join(found[0].names[-2:]))
+        role, trust = ("", GUESSED) if skipped else _picture_role(found[0].names)
+        return [replace(found[0], role=role, trust=trust)]
+    found = [_by_name(each) for each in found]
+    marked = is_marked(found) or any(each.letters == [*"XYZW"] for each in found)
+    judged = [each for each in found if not each.role and _may_be_pass(each) and (marked or len(found) == 1)]
+    values = exr.read_channels(middle(sequence), [name for each in judged for name in each.channels]) if judged else {}
+    return [_by_values(each, values, marked) if each in judged else each for each in found]
 
 
-def _words(name: str) -> list[str]:
-    """The roles that a name speaks of, last word first."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return [role for word in reversed(words) for role, known in WORDS.items() if word.lower() in known]
+def _by_name(each: Pass) -> Pass:
+    name = each.group.rpartition(".")[2]
+    if aov := AOVS.search(name if each.layer or name not in ("", "Image") else "/".join([*each.names[-2:], name])):
+        return replace(each, role=aov[1], trust=BLENDERS if each.layer else SURE)
+    role, counts = BLENDER_NAMES.get(name, ("", ()))
+    known = each.layer and len(each.channels) in counts
+    return replace(each, role=role, trust=SEEN if each.layer == "Composite" else BLENDERS) if known else each
 
 
-def _hint(names: list[str]) -> str:
-    """The role that the innermost telling name speaks of. "Image" is only Blender's default name for any socket."""
-    roles = [role for name in reversed(names) for role in _words(name)]
-    return next((role for role in roles if role != "colour"), "colour") if roles else ""
+def _may_be_pass(each: Pass) -> bool:
+    name = each.group.rpartition(".")[2]
+    return not (_other_pass([name] if name else each.names) or len(each.channels) > 4 or name.startswith("Combined_"))
+
+
+def _by_values(each: Pass, values: dict[str, Array], marked: bool) -> Pass:
+    stride = stride_for(values[each.channels[0]].shape, 20_000)
+    planes = np.stack([values[channel][::stride, ::stride].ravel() for channel in each.channels]).astype(np.float32)
+    planes = np.nan_to_num(planes, posinf=1e10, neginf=0).clip(-1e10, 1e10)
+    named = hint([each.group.rpartition(".")[2]] if each.group else each.names)
+    role, trust = role_of(planes, each.channels[-1][-1], named)
+    foreign = not marked and role.endswith("vector") and not halves_agree(planes[: 4 if role == "vector" else 3])
+    return each if foreign else replace(each, role=role, trust=trust)
 
 
 def _other_pass(names: list[str]) -> bool:
@@ -311,59 +334,9 @@ def _other_pass(names: list[str]) -> bool:
 
 
 def _picture_role(names: list[str]) -> tuple[str, int]:
-    hint = _hint(names)
+    named = hint(names)
     if _other_pass(names):
         return "", GUESSED
-    if hint in ("", "colour"):
-        return "colour", SURE if hint else SEEN
-    return ("mist" if hint == "mist" else f"picture of {hint}"), SEEN
-
-
-def _role(values: Array, last_letter: str, hint: str) -> tuple[str, int]:
-    """What values [C,N] are, and how sure that is."""
-    values = np.nan_to_num(values, posinf=1e10, neginf=0)
-    if len(values) < 3:
-        role, trust = _scalar_role(values[0], hint) if len(values) == 1 or last_letter == "A" else ("", GUESSED)
-        return role, trust + (role == hint)
-    role, trust = _vector_role(values, last_letter, hint)
-    return role, min(trust + (role == hint), SURE)
-
-
-def _vector_role(values: Array, last_letter: str, hint: str) -> tuple[str, int]:
-    three, fourth = values[:3], values[3] if len(values) > 3 else np.ones(1)
-    length = np.linalg.norm(three.astype(np.float64), axis=0)
-    coverage = np.abs(fourth - 0.5).max() < 0.52 and fourth.max() > 0.98 and np.mean(np.abs(fourth - 0.5) > 0.48) > 0.5
-    if length.max() == 0 and last_letter != "W":
-        guess = "vector" if fourth.max() == 0 else "short vector" if hint == "vector" else ""
-        return (guess if hint in ("", "vector") else hint), GUESSED
-    if length.max() > 0.1 and np.mean(np.abs(length[length > 0.1] - 1) < 0.02) > 0.6 and (coverage or hint == "normal"):
-        return "normal", SEEN
-    grey = np.mean(np.ptp(three, axis=0) <= 0.02 * length) > 0.99
-    # A vector's two halves are much alike; colour with a soft alpha has no such symmetry, and no negative values.
-    halves = len(values) > 3 and np.abs(values[:2] - values[2:]).mean() < 0.1 * np.abs(values).mean()
-    no_alpha = np.abs(fourth - 0.5).max() > 0.52 or fourth.max() < 0.5
-    vector_like = hint == "vector" or no_alpha or (not grey and (halves or values.min() < -0.05))
-    if last_letter == "W" or (vector_like and not coverage):
-        return ("vector", SURE if last_letter == "W" else SEEN) if length.max() < 1e6 else ("", GUESSED)
-    if grey:
-        return _scalar_role(three[1], hint)
-    if hint == "vector" or (three.min() < -0.05 and np.abs(three[0] - three[2]).mean() < 0.3 * np.abs(three[0]).mean()):
-        return "short vector", SEEN
-    if hint == "position" or np.mean(three < -0.05) > 0.02:
-        return "position", SEEN
-    return ("colour", SEEN) if hint in ("", "colour") else ("", GUESSED)
-
-
-def _scalar_role(values: Array, hint: str) -> tuple[str, int]:
-    low, high = values.min(), values.max()
-    if high >= SKY_DEPTH and np.mean(values < 0) < 0.01:
-        return "depth", SEEN
-    if hint in ("mist", "colour") and high < 1.02:
-        return hint, GUESSED
-    if hint != "depth" and low >= 0 and np.mean(values == np.rint(values)) > 0.98:
-        return "index", SEEN if high > 0 else GUESSED
-    if high < 1.02:
-        return ("depth" if low > 0 and high < 0.98 else "scaled depth") if hint == "depth" else "", GUESSED
-    if hint == "depth" or (hint in ("", "colour") and low > 0 and np.median(values) > 1):
-        return "depth", SEEN
-    return "colour" if hint in ("", "colour") else "", GUESSED
+    if named in ("", "colour"):
+        return "colour", SURE if named else SEEN
+    return ("mist" if named == "mist" else f"picture of {named}"), SEEN

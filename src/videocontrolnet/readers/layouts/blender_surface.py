@@ -10,16 +10,19 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.readers.cache import Cache, frames_kept
 from videocontrolnet.readers.derive.surface_checks import follows, is_averaged, misplaced, same_depth, was_half
+from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files import exr
 from videocontrolnet.readers.files.arrays import check_same_size
 from videocontrolnet.readers.files.sequences import check_matching
-from videocontrolnet.readers.layouts.blender_passes import Pass, read_roles
+from videocontrolnet.readers.layouts.blender_passes import Pass, read_roles, stamped_frame
 from videocontrolnet.readers.source import Source, clean_depth
 
 OBJECTS = 1 << 24  # a float32 below 1 tells no more apart
 MOST_DISAGREEING = 0.5  # of a frame's surfaces; if less of it disagrees with the shot, only that is left out
+LEAST_SEEN = 0.25  # of them; a neighbour that shows less is across a cut, or as good as one
 NOTICEABLE = 0.05
+TOLERANCE, COARSE_TOLERANCE = 0.003, 0.03  # of the depth; a half float rounds it by 0.0005, and DWAA by 0.01
 REMEDY = (
     "Render vcn_rest and vcn_object into surface/ beside the shot's files, in Cycles with 1 sample and a filter width "
     "of 0.01, as OpenEXR MultiLayer with Float (Full) and ZIP. The extension does so."
@@ -39,14 +42,21 @@ logger = logging.getLogger(__name__)
 class SurfaceFiles:
     """`passes` has the roles rest and object, and may have count and, if the files are not the shot's own, depth.
 
-    `decoded` gives a frame of the shot's own files by role. Whatever it holds is not decoded again.
+    `decoded` gives a frame of the shot's own files by role. Whatever it holds is not decoded again. `coarse` says
+    that a lossy codec has changed the shot's depth.
     """
 
     def __init__(
-        self, shot: Source, anchor: Pass, passes: dict[str, Pass], decoded: Callable[[int], dict[str, list[Array]]]
+        self,
+        shot: Source,
+        anchor: Pass,
+        passes: dict[str, Pass],
+        decoded: Callable[[int], dict[str, list[Array]]],
+        coarse: bool,
     ) -> None:
         self._shot, self._passes, self._decoded = weakref.proxy(shot), passes, decoded
         self._apart = not passes["rest"].beside(anchor)
+        self._tolerance = COARSE_TOLERANCE if coarse or ("depth" in passes and passes["depth"].coarse) else TOLERANCE
         self._named = Cache(self._read, 3)
         self._verified = Cache(self._verify, frames_kept(shot.size))
         self.files = self._check_files(anchor)
@@ -66,22 +76,22 @@ class SurfaceFiles:
         """Every header: the numbering, the sizes, and what they say of samples and compression."""
         numbers = self._shot.numbers
         files: list[Path] = []
-        stamped = exr.read_header(anchor.sequence.first).stamps.get("Frame", "")
+        stamped = stamped_frame(exr.read_header(anchor.sequence.first).stamps)
         for sequence in dict.fromkeys(each.sequence for each in self._passes.values()):
             check_matching(sequence.pattern.name, sequence.files, numbers, numbers)
             channels = {name for each in self._passes.values() if each.sequence is sequence for name in each.channels}
+            aovs = any(each.sequence is sequence for role, each in self._passes.items() if role != "depth")
             for number, file in sequence.files.items():
                 header = exr.read_header(file, channels)
                 check_same_size(file, header.size, anchor.sequence.first, self._shot.size)
                 samples = header.stamps.get(f"cycles.{self._passes['rest'].layer}.samples", "")
                 if samples.isdecimal() and int(samples) > 1:
                     raise InputError(AVERAGED.format(file=file, samples=samples))
-                if header.lossy:
+                if header.lossy and aovs:
                     raise InputError(ROUNDED.format(file=file, how=f"with the lossy codec {header.lossy}"))
-                frame = header.stamps.get("Frame", "")
-                known = self._apart and frame.isdecimal() and stamped.isdecimal()
-                if known and int(frame) - int(stamped) != number - numbers[0]:
-                    cause = f"Blender rendered it as frame {int(frame)}"
+                frame = stamped_frame(header.stamps)
+                if self._apart and frame is not None and stamped is not None and frame - stamped != number - numbers[0]:
+                    cause = f"Blender rendered it as frame {frame}"
                     raise InputError(OTHER_SCENE.format(file=file, number=number, cause=cause))
             files += sequence.files.values()
         return tuple(files)
@@ -112,21 +122,29 @@ class SurfaceFiles:
         (rest, objects, own), depth = self._named(t), self._shot.depth(t)
         known = (objects > 0) & np.isfinite(depth)
         if own is not None:
-            agrees = same_depth(depth, own)
+            agrees = same_depth(depth, own, self._tolerance)
             self._judge(t, agrees, np.isfinite(depth), "its depth")
-            known &= agrees & ~misplaced(objects, own, depth)
+            known &= agrees & ~misplaced(objects, own, depth, self._tolerance)
         elif self._apart:
-            known &= self._follows_motion(t)
-            self._judge(t, known, objects > 0, "its motion")
+            followed, seen = self._follows_motion(t)
+            self._judge(t, followed, known & seen, "its motion")
+            known &= followed | (not seen.any())
         return np.where(known, rest, 0), objects * known
 
-    def _follows_motion(self, t: int) -> Array | bool:
-        """Where the shot's flow finds the point again in either neighbour, or true if there is none to ask."""
-        shot, found = self._shot, []
+    def _follows_motion(self, t: int) -> tuple[Array, Array]:
+        """Where the shot's flow finds the point again in either neighbour, and where it should: what stays in view."""
+        shot, depth = self._shot, self._shot.depth(t)
+        followed, seen = np.zeros((2, *shot.size[::-1]), bool)
         for step in (1, -1):
             if 0 <= t + step < len(shot.numbers) and not shot.switches(min(t, t + step)):
-                found.append(follows(shot.flow(t, step), self._named(t)[:2], self._named(t + step)[:2]))
-        return np.any(found, 0) if found else True
+                flow = np.nan_to_num(shot.flow(t, step))
+                arrivals = Arrivals(flow)
+                stays = arrivals.inside() & arrivals.returns(np.nan_to_num(shot.flow(t + step, -step)))
+                stays &= np.isfinite(depth) & arrivals.same_depth(depth, shot.depth(t + step))
+                if stays.sum() > LEAST_SEEN * np.isfinite(depth).sum():
+                    followed |= follows(flow, self._named(t)[:2], self._named(t + step)[:2])
+                    seen |= stays
+        return followed, seen
 
     def _judge(self, t: int, agrees: Array, counted: Array, what: str) -> None:
         share = int((counted & ~agrees).sum()) / max(int(counted.sum()), 1)

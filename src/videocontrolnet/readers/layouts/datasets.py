@@ -4,6 +4,7 @@ A scene is known by its folder of colour frames, and its other passes are found 
 the data set's root or any folder on the way down to the frames.
 """
 
+import glob
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -85,6 +86,14 @@ def _files(folder: Path, suffixes: Collection[str]) -> Files:
     return numbered_files(folder, suffixes) if folder.is_dir() and sequences(folder, suffixes) else {}
 
 
+def _leave(source: Source, root: Path, pattern: str) -> Source:
+    """The source, with each of the scene's folders that it reads nothing from listed as unused."""
+    read = {file.parent for file in source.files}
+    left = sorted(folder for folder in root.glob(pattern) if folder.is_dir() and folder not in read)
+    source.unused |= dict.fromkeys((folder.relative_to(root).as_posix() for folder in left), "")
+    return source
+
+
 def _posed(view: Viewpoint, to_camera: Array) -> Viewpoint:
     return view._replace(rotation=to_camera[:3, :3].T, centre=-to_camera[:3, :3].T @ to_camera[:3, 3])
 
@@ -140,7 +149,7 @@ def _sintel(frames: Path) -> Source:
         views[number] = Viewpoint(views[min(cameras, key=lambda other: abs(other - number))].intrinsics)
     source = _Sintel(frames, passes, views, {kind: files(kind, ".png") for kind in ("occlusions", "invalid")})
     source.files += tuple(cameras.values())
-    return source
+    return _leave(source, frames.parents[1], f"*/{glob.escape(frames.name)}")
 
 
 def _sintel_camera(file: Path) -> Viewpoint:
@@ -180,7 +189,7 @@ def _vkitti_1(frames: Path) -> Source:
     views |= {int(row[0]): _posed(usual, row[1:].reshape(4, 4)) for row in _table(poses, 17)}
     source = _VirtualKitti("Virtual KITTI 1.3.1", root, passes, views, None)
     source.name, source.files = f"{world}_{variation}", source.files + (poses,) * poses.is_file()
-    return source
+    return _leave(source, root, f"*/{world}/{glob.escape(variation)}")
 
 
 def _vkitti_2(frames: Path) -> Source:
@@ -207,6 +216,8 @@ def _vkitti_2(frames: Path) -> Source:
             views[int(row[0])] = _posed(views[int(row[0])], row[2:].reshape(4, 4))
     source = _VirtualKitti("Virtual KITTI 2", own, passes, views, None)
     source.name, source.files = "_".join(scene.parts), source.files + tuple(text for text in texts if text.is_file())
+    for tree in trees:
+        _leave(source, tree / scene / "frames", f"*/{frames.name}")
     return source
 
 
@@ -235,6 +246,7 @@ class _TartanAir(PassFiles):
         }
         super().__init__("TartanAir", run, passes, views, None)
         self.files += (poses,) * poses.is_file()
+        _leave(self, run, f"*_{camera}")
         if passes["flow"] and self.file("flow", 0).suffix.lower() == ".png":
             self.found["occlusion"] = self.found["flow"]
         elif not passes["flow"] and passes["depth"] and len(table):

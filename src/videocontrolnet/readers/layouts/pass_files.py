@@ -9,12 +9,15 @@ from videocontrolnet.readers.cache import Cache, frames_kept
 from videocontrolnet.readers.derive.calibration import fit_travel
 from videocontrolnet.readers.derive.cameras import Lens
 from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, rigid_flow, sky_homography
-from videocontrolnet.readers.derive.repair import move_sky
+from videocontrolnet.readers.derive.repair import invert, move_sky
 from videocontrolnet.readers.fields import Array
+from videocontrolnet.readers.files import exr
 from videocontrolnet.readers.files.arrays import check_same_size, measure, read_array
+from videocontrolnet.readers.files.flow_convention import Convention
 from videocontrolnet.readers.files.flow_files import decode_flow
 from videocontrolnet.readers.files.pictures import ImageFiles, Pictures
 from videocontrolnet.readers.files.sequences import check_matching, check_numbering
+from videocontrolnet.readers.files.stills import pixel_aspect
 from videocontrolnet.readers.source import FLOW, SKY_DEPTH, STILL, Source, check_nan, clean_depth, size_jumps
 
 Files = dict[int, Path]
@@ -36,29 +39,47 @@ class PictureSource(Source):
     def planes(self, t: int) -> Array:
         return self._pictures.planes(t)
 
+    def unclipped(self, t: int) -> Array:
+        return self._pictures.unclipped(t)
+
 
 class PassFiles(Source):
-    """`passes` has each pass's files by frame number. A layout overrides how depth and occlusion are decoded."""
+    """`passes` has each pass's files by frame number. A layout overrides how depth and occlusion are decoded.
+
+    `channels` has those of each pass that is a layer of EXR files.
+    """
 
     flow_encoding: str | None = None
+    convention: Convention | None = None
     sky_depth = SKY_DEPTH
 
     def __init__(
-        self, layout: str, path: Path, passes: dict[str, Files], views: dict[int, Viewpoint], focal: float | None
+        self,
+        layout: str,
+        path: Path,
+        passes: dict[str, Files],
+        views: dict[int, Viewpoint],
+        focal: float | None,
+        channels: dict[str, tuple[str, ...]] | None = None,
     ) -> None:
         super().__init__(layout, path)
         self.passes = passes = {name: files for name, files in passes.items() if files}
-        self._check_files()
+        self.channels = channels or {}
+        self.check_files()
         self.found = {name: _place(files, path) for name, files in passes.items()}
+        self.pixel_aspect = pixel_aspect(self.file("colour", 0) if "colour" in passes else self.files[0])
         self.lens = Lens(self, views, focal)
         keep = frames_kept(self.size)
         self._depth, self._hidden = Cache(self._read_depth, keep), Cache(self.read_hidden, keep)
         if "colour" in passes:
-            self._pictures = ImageFiles(passes["colour"])
+            self._pictures = ImageFiles(passes["colour"], self.channels.get("colour", ()), self.size)
             self.found |= {"alpha": self.found["colour"]} if len(self.planes(0)) > 3 else {}
 
     def file(self, name: str, t: int) -> Path:
         return self.passes[name][self.numbers[t]]
+
+    def values(self, name: str, t: int) -> Array:
+        return read_array(self.file(name, t), self.channels.get(name, ()))
 
     def depth(self, t: int) -> Array:
         return self._depth(t)
@@ -67,10 +88,10 @@ class PassFiles(Source):
         flow = self.read_flow(t, step)
         if "depth" in self.passes and (sky := np.isinf(self.depth(t)))[::3, ::3].any():
             speed = np.abs(flow[:, ::3, ::3]).max(0)[sky[::3, ::3]]
-            if np.isnan(speed).any():
-                self._move_sky(t, step, flow, sky & np.isnan(flow[0]))
-            elif np.mean(speed < STILL) > 0.9:  # as converted from Cycles, or truly still
+            if np.mean(~(speed >= STILL)) > 0.9:  # unknown, as converted from Cycles, or truly still
                 self._move_sky(t, step, flow, sky)
+            elif np.isnan(speed).any():
+                self._move_sky(t, step, flow, sky & np.isnan(flow[0]))
         return flow
 
     def given_flow(self, t: int) -> Array:
@@ -78,6 +99,9 @@ class PassFiles(Source):
 
     def planes(self, t: int) -> Array:
         return self._pictures.planes(t)
+
+    def unclipped(self, t: int) -> Array:
+        return self._pictures.unclipped(t)
 
     def hidden(self, t: int) -> Array | None:
         return self._hidden(t)
@@ -107,10 +131,10 @@ class PassFiles(Source):
     def read_hidden(self, t: int) -> Array | None:
         if "occlusion" not in self.passes:
             return None
-        values = read_array(self.file("occlusion", t))[0]
+        values = self.values("occlusion", t)[0]
         return ~(values <= (0.5 if values.dtype.kind == "f" and not values.max() > 1 else values.max() / 2))
 
-    def _check_files(self) -> None:
+    def check_files(self) -> None:
         passes = self.passes
         frames = passes.get("depth") or passes.get("colour") or passes.get("normal")
         check_numbering(frames or passes["flow"])
@@ -118,27 +142,41 @@ class PassFiles(Source):
         for name, files in passes.items():
             needed = self.numbers[FRAMES_NEEDED.get(name, np.s_[:])]
             check_matching(name.replace("_", " "), files, needed, self.numbers)
-        self.files = tuple(file for files in passes.values() for file in files.values())
+        self.files = tuple(dict.fromkeys(file for files in passes.values() for file in files.values()))
         self.size = measure(self.files[0])
         for file in self.files:
             check_same_size(file, measure(file), self.files[0], self.size)
+        for name, channels in self.channels.items():
+            for file in passes[name].values() if channels else ():
+                exr.read_header(file, channels)
 
     def _read_depth(self, t: int) -> Array:
         file = self.file("depth", t)
-        return clean_depth(self.decode_depth(file, read_array(file)), file, self.sky_depth)
+        return clean_depth(self.decode_depth(file, self.values("depth", t)), file, self.sky_depth)
 
     def read_flow(self, t: int, step: int) -> Array:
-        if FLOW[step] not in self.passes:  # a layout promised it from depth and poses
-            view, other = self.view(t), self.view(t + step)
-            flow = rigid_flow(self.depth(t), view, other) if view and other else None
-            assert flow is not None
-            return flow
-        file = self.file(FLOW[step], t)
-        values = read_array(file)
+        if FLOW[step] in self.passes:
+            flow = self.stored_flow(t, step)
+            return self.convention.to_pixels(flow, self.size) if self.convention else flow
+        if FLOW[-step] in self.passes:
+            other = self.read_flow(t + step, -step)
+            rank = 1 / self.depth(t + step) if "depth" in self.passes else np.hypot(*other)
+            flow, known = invert(np.nan_to_num(other), np.where(np.isnan(other[0]), -1, rank))
+            return np.where(known, flow, np.nan)
+        view, next_view = self.view(t), self.view(t + step)  # a layout promised it from depth and poses
+        rigid = rigid_flow(self.depth(t), view, next_view) if view and next_view else None
+        assert rigid is not None
+        return rigid
+
+    def stored_flow(self, t: int, step: int) -> Array:
+        """A flow file's values, in whatever convention they are."""
+        file, values = self.file(FLOW[step], t), self.values(FLOW[step], t)
         if values.dtype.kind == "f" and np.isnan(values[:2].min()):
             excused = np.isinf(self.depth(t)) if "depth" in self.passes else False
             check_nan(~np.isnan(values[:2]).any(0) | excused, file, "Write that frame's flow again.")
-        return decode_flow(file, values, self.flow_encoding)
+        return decode_flow(
+            file, values[:2] if self.convention and values.dtype.kind == "f" else values, self.flow_encoding
+        )
 
     def _move_sky(self, t: int, step: int, flow: Array, sky: Array) -> None:
         view, other = self.view(t), self.view(t + step)
@@ -146,7 +184,7 @@ class PassFiles(Source):
         if homography is None:
             homography = self.guess_sky(fit_travel(flow, self.depth(t), self.lens.focal))
         corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(self.size)[:, None]
-        if np.isnan(flow[0, sky][0]) or np.abs(homography_flow(homography, *corners)).max() > LEAST_SKY_MOTION:
+        if np.isnan(flow[0, sky]).any() or np.abs(homography_flow(homography, *corners)).max() > LEAST_SKY_MOTION:
             move_sky(flow, sky, homography)
             self.notes["sky"] = "The sky is given the camera's motion, which the flow files leave out."
 

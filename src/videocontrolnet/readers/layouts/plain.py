@@ -3,7 +3,9 @@
 Nothing in such files says how they were written, so each is held against the others before it is believed.
 """
 
-from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +13,23 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.derive.cameras import Lens, clean_normals, normal_axes, to_camera_axes
-from videocontrolnet.readers.derive.projection import transform
+from videocontrolnet.readers.derive.depth_checks import misread_depth, occlusion_votes
+from videocontrolnet.readers.derive.flow_checks import FlowCheck
+from videocontrolnet.readers.derive.flow_trials import CLEARLY
+from videocontrolnet.readers.derive.projection import intrinsics_for, transform
 from videocontrolnet.readers.derive.visibility import Arrivals
-from videocontrolnet.readers.fields import Array
+from videocontrolnet.readers.fields import Array, axes
 from videocontrolnet.readers.files import exr
-from videocontrolnet.readers.files.arrays import ARRAYS, read_array
+from videocontrolnet.readers.files.arrays import ARRAYS, measure, read_array
 from videocontrolnet.readers.files.camera_file import read_camera_file
+from videocontrolnet.readers.files.flow_convention import Convention
 from videocontrolnet.readers.files.flow_files import ENCODINGS, FLOWS, decode_flow
 from videocontrolnet.readers.files.pictures import PICTURES
 from videocontrolnet.readers.files.sequences import numbered_files, sequences, subfolders
+from videocontrolnet.readers.layouts.blender_passes import is_stamped
+from videocontrolnet.readers.layouts.layers import DEPTHS, Layer, layers_of, middle, named_passes
 from videocontrolnet.readers.layouts.pass_files import PassFiles
-from videocontrolnet.readers.source import FLOW, SKY_DEPTH, samples
+from videocontrolnet.readers.source import FLOW, SKY_DEPTH, object_numbers, samples
 from videocontrolnet.settings import ShotSettings
 
 FOLDERS = {
@@ -34,22 +42,43 @@ FOLDERS = {
     "normals": ("normal", ARRAYS),
     "rgb": ("colour", PICTURES),
 }
-BLENDER_STAMPS = {"BlenderMultiChannel", "RenderTime", "Scene"}
 POINTS = 20_000
-CLEARLY = 0.6  # one reading of a flow beats another if it leaves this share of the other's colour error
 NOTICEABLE = 0.004  # a mean colour error below this decides nothing
-MISREADINGS = {
-    "with its sign reversed": np.array([[-1, 0], [0, -1]]),
-    "with y pointing up": np.array([[1, 0], [0, -1]]),
-    "with x pointing left": np.array([[-1, 0], [0, 1]]),
-    "with x and y swapped": np.array([[0, 1], [1, 0]]),
+NAME_THE_FLOW = "To use it, give --pass flow={0}, with --flow-convention unless it is forward, y down, in pixels."
+MISREAD_DEPTH = {
+    "inverse": "{place} seems to be inverse depth, in which near things have the greater values. If so, give --pass "
+    "inverse_depth={name}.",
+    "z-buffer": "{place} seems to be a z-buffer, which is not linear in depth. Save depth itself.",
 }
-RESCALINGS = {"as fractions of the picture": 1, "in units of half the picture": 0.5}
-SHIFTS = {"if each file were numbered one lower": 1, "if each file were numbered one higher": -1}
+AFTER_ALL = " If it is depth after all, give --pass depth={name}."
+
+
+class Unverified(InputError):
+    """A pass does not mean what it was taken for, or nothing shows that it does."""
+
+    role = ""
+
+    @classmethod
+    def of(cls, role: str, message: str) -> "Unverified":
+        error = cls(message)
+        error.role = role
+        return error
 
 
 def pass_folders(folder: Path) -> dict[str, Path]:
     return {sub.name.lower(): sub for sub in subfolders(folder) if sub.name.lower() in FOLDERS}
+
+
+def folder_passes(folder: Path, named: Collection[str]) -> dict[str, Layer]:
+    """The passes that the subfolders' names promise, but for the roles that the user has `named`."""
+    passes = {}
+    for name, sub in pass_folders(folder).items():
+        role, suffixes = FOLDERS[name]
+        if not {*named} & ({*DEPTHS} if role == "depth" else {role}):
+            files = numbered_files(sub, suffixes)
+            found = layers_of(next(each for each in sequences(sub, suffixes) if each.files == files), folder)
+            passes[role] = replace(found[0], channels=())  # reading picks the layer, or refuses several
+    return passes
 
 
 def is_plain(folder: Path) -> bool:
@@ -66,35 +95,52 @@ def is_plain(folder: Path) -> bool:
 def _from_blender(folder: Path, vectors: bool = False) -> bool:
     for sequence in sequences(folder, {".exr"})[:1]:
         header = exr.read_header(sequence.first)
-        if header.stamps.keys() & BLENDER_STAMPS or any(name[-1] == "W" for name in header.channels):
+        if is_stamped(header) or any(name[-1] == "W" for name in header.channels):
             return True
         if vectors and len(header.channels) == 4:
-            values = read_array(list(sequence.files.values())[len(sequence.files) // 2])
+            values = read_array(middle(sequence))
             return not np.isin(values[2:], (0, 1)).all()
     return False
 
 
 class PlainSource(PassFiles):
-    def __init__(self, folder: Path, settings: ShotSettings) -> None:
-        named = pass_folders(folder)
-        passes = {FOLDERS[name][0]: numbered_files(sub, FOLDERS[name][1]) for name, sub in named.items()}
-        estimable = "colour" in passes and not passes.keys() & {"flow_backward", "occlusion"}
-        if "flow" not in passes and not estimable and any(len(files) > 1 for files in passes.values()):
-            raise InputError(
-                f"{folder} has no flow/ folder. Add one, with each frame's motion to the next; or give only depth/ "
-                "and rgb/ to have motion estimated. From Blender, enable View Layer > Passes > Data > Vector."
-            )
+    """`passes` are by the roles of --pass. `guesses` has the layers that only their names suggest as depth or flow."""
+
+    def __init__(
+        self,
+        layout: str,
+        folder: Path,
+        passes: dict[str, Layer],
+        guesses: dict[str, list[Layer]],
+        settings: ShotSettings,
+    ) -> None:
+        self._named, self._focal = named_passes(settings), settings.focal
+        self._depth_role = next((role for role in DEPTHS if role in passes), "depth")
+        passes = {"depth" if role in DEPTHS else role: each for role, each in passes.items()}
+        passes |= {"depth": guesses["depth"][0]} if "depth" in guesses else {}
+        self.convention = Convention.parse(settings.flow_convention) if settings.flow_convention else None
+        offers = guesses.get("flow", [])
+        if self.convention and len({each.label for each in offers}) == 1:
+            passes["flow"], offers = offers[0], []
+        if self.convention and self.convention.backward and "flow" in passes:
+            passes["flow_backward"] = passes.pop("flow")
+        self._check_roles(folder, passes, bool(offers))
         cameras = read_camera_file(folder)
-        super().__init__("plain folder", folder, passes, cameras.views, settings.focal)
-        self.files, self.fps, self.flow_encoding = self.files + cameras.files, cameras.fps, settings.flow_encoding
-        self._pairs = samples(len(self.numbers) - 1, 3) if "flow" in passes else []
+        files = {role: each.sequence.files for role, each in passes.items()}
+        super().__init__(
+            layout, folder, files, cameras.views, settings.focal, {k: v.channels for k, v in passes.items()}
+        )
+        self._layers, self._views, self.flow_encoding = passes, cameras.views, settings.flow_encoding
+        self._pairs = samples(len(self.numbers) - 1, 3)
         if "depth" in passes:
             self._find_sky_depth()
         if self._pairs:
-            self._find_encoding()
-            for step in (step for step, name in FLOW.items() if name in passes):
-                self._check_flow(step)
-            self._check_occlusion()
+            self._settle_flow(offers)
+        if "depth" in passes:
+            self._check_depth()
+        self.files, self.fps, self.layers = self.files + cameras.files, cameras.fps, tuple(passes.values())
+        self.found |= {role: each.label for role, each in passes.items()}
+        self.found |= {"alpha": self.found["colour"]} if "alpha" in self.found else {}
         if "normal" in passes:
             self._axes, self._in_camera = self._find_axes()
             if not self._in_camera:
@@ -107,13 +153,49 @@ class PlainSource(PassFiles):
             return clean_normals(normal, self.depth(t) if "depth" in self.passes else None)
         return to_camera_axes(normal, self.depth(t), self.view(t))
 
+    def object_index(self, t: int) -> Array:
+        return object_numbers(self.values("object_index", t)[0])
+
+    def decode_depth(self, file: Path, values: Array) -> Array:
+        if self._depth_role == "inverse_depth":
+            if len(values) > 2 and not np.allclose(values[0], values[1], 0.05, 2 * (values.dtype.kind != "f")):
+                raise InputError(f"{file} is in colour, so its values cannot be told; save inverse depth as grey.")
+            with np.errstate(divide="ignore"):
+                return (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max) / values[0].astype(np.float32)
+        depth = super().decode_depth(file, values)
+        return depth / self._ray_lengths(file) if self._depth_role == "distance" else depth
+
+    def _ray_lengths(self, file: Path) -> Array:
+        """[H,W] the distance to a plane at depth 1."""
+        view = next((self._views.get(number) for number, own in self.passes["depth"].items() if own == file), None)
+        lens = intrinsics_for(self.size, self._focal) if self._focal else view.intrinsics if view else None
+        if lens is None:
+            raise InputError(
+                f"{file} is the distance from the camera, which takes the lens to make depth; give --focal."
+            )
+        x, y = axes(*self.size[::-1])
+        return np.sqrt(1 + ((x - lens[0, 2]) / lens[0, 0]) ** 2 + ((y - lens[1, 2]) / lens[1, 1]) ** 2)
+
+    @staticmethod
+    def _check_roles(folder: Path, passes: dict[str, Layer], offered: bool) -> None:
+        moves = offered or passes.keys() & {*FLOW.values()}
+        lacking = ("occlusion" in passes and "flow" not in passes) or not (moves or "colour" in passes)
+        if lacking and any(len(each.sequence.files) > 1 for each in passes.values()):
+            raise InputError(
+                f"{folder} has no flow/ folder. Add one, with each frame's motion to the next, or name the motion with "
+                "--pass flow=NAME; or give only depth/ and rgb/ to have motion estimated."
+            )
+        if not passes.keys() & {"colour", "depth", "normal", "flow"}:
+            raise InputError(f"{folder} has neither colour nor depth; name one with --pass colour=NAME or depth=NAME.")
+
     def _world_pass(self, t: int, role: str) -> Array | None:
         return transform(self._axes, self._read_normal(t)) if role == "normal" else None
 
     def _find_sky_depth(self) -> None:
         """In millimetres, a street is as deep as a renderer's sky."""
         file = self.file("depth", 0)
-        values = read_array(file)
+        values = self.values("depth", 0)
+        self.exact_depth = self._depth_role != "inverse_depth" or values.dtype.kind == "f"  # else of no known offset
         depth = self.decode_depth(file, values)[::4, ::4].astype(np.float64)
         usual = depth[(depth > 0) & (depth < SKY_DEPTH)]
         if values.dtype.kind != "f" and values.dtype.itemsize > 1:
@@ -121,64 +203,97 @@ class PlainSource(PassFiles):
         elif len(usual) and np.median(usual) > 500 and values.dtype.itemsize > 2:
             self.sky_depth = 1000 * float(np.median(usual))
 
-    def _mismatch(self, t: int, step: int, flow: Array) -> float:
-        """How badly a flow carries frame t's colour, or else its outlines, to the neighbouring frame."""
-        stride = stride_for(flow.shape, POINTS)
-        moved, changes = Arrivals(np.nan_to_num(flow), stride), []
-        for arrivals in (moved, Arrivals(np.zeros_like(flow), stride)):
-            if "colour" in self.passes:
-                changes.append(arrivals.colour_change(self.planes(t), self.planes(t + step)))
-            else:
-                changes.append(~arrivals.unhidden(self.depth(t), self.depth(t + step)))
-        # A pixel that is thrown out of the picture counts as if it had stayed, so that nonsense never wins.
-        changes[0] = np.where(moved.inside(), changes[0], changes[1])
-        known = ~np.isnan(moved.thin(flow[0]))
-        return float(changes[0][known].mean() if known.mean() > 0.02 else changes[1].mean())
+    def _check_depth(self) -> None:
+        if self._depth_role == "inverse_depth":
+            return
+        votes = np.zeros(2, int)
+        for t in self._pairs if "flow" in self.found else ():
+            votes += occlusion_votes(self.depth(t), self.depth(t + 1), self.given_flow(t))
+        stated = self._depth_role in self._named
+        if kind := misread_depth([self.depth(t) for t in samples(len(self.numbers))], votes, stated):
+            layer, message = self._layers["depth"], MISREAD_DEPTH[kind] + AFTER_ALL * (not stated)
+            raise Unverified.of("depth", message.format(place=layer.where, name=layer.argument))
 
-    def _find_encoding(self) -> None:
-        first = self.file("flow", 0)
+    def _settle_flow(self, offers: list[Layer]) -> None:
+        """Find how the flow is written, and refuse it if the frames show that it is not so."""
+        steps = [step for step, name in FLOW.items() if name in self.passes]
+        if offers:
+            self._take_flow(offers)
+        elif steps:
+            self._find_encoding(steps[0])
+            checks = {step: FlowCheck(self, partial(self.stored_flow, step=step), step) for step in steps}
+            if FLOW[steps[0]] in self._named and not self.convention:
+                self.convention = Convention()  # of a named pass, the first two channels are the flow
+                self.convention = (checks[steps[0]].recognise() or [self.convention])[0]
+            for step, check in checks.items():
+                self._check_flow(step, check)
+        if self.convention and str(self.convention) != "pixels":
+            self.notes["convention"] = f"The flow is read as --flow-convention {self.convention}."
+        if "flow_backward" in self.passes and "flow" not in self.passes:
+            self.found["flow"] = "from backward flow"
+        self._check_occlusion()
+
+    def _take_flow(self, offers: list[Layer]) -> None:
+        """Of layers that may be motion, take the one that is shown to be, in one direction and convention."""
+        found = []
+        for each in offers if not self.convention else ():
+            for step, needed in ((1, self.numbers[:-1]), (-1, self.numbers[1:])):
+                fits = each.sequence.files.keys() >= {*needed} and measure(each.sequence.first) == self.size
+                if fits and (recognised := FlowCheck(self, partial(self._offered, each), step).recognise()):
+                    found.append((recognised, step, each))
+        if not found:
+            remedy = NAME_THE_FLOW.format(offers[0].argument)
+            raise Unverified.of("flow", f"The frames do not show how {offers[0].where} is written. {remedy}")
+        # In a smooth move, flow to the frame before is much like flow to the next with its sign reversed.
+        least = min(misfit for (_, misfit), _, _ in found)
+        found = [each for each in found if each[0][1] <= least / CLEARLY]
+        (convention, _), step, layer = min(found, key=lambda each: (each[0][0].gain[0] < 0, -each[1]))
+        self.convention, self._layers[FLOW[step]] = convention._replace(backward=step < 0), layer
+        self.passes[FLOW[step]], self.channels[FLOW[step]] = layer.sequence.files, layer.channels
+        self.found[FLOW[step]] = layer.label
+        self.check_files()
+
+    def _offered(self, layer: Layer, t: int) -> Array:
+        values = read_array(layer.sequence.files[self.numbers[t]], layer.channels)[:2].astype(np.float32)
+        return np.where((np.abs(values) < 1e9).all(0), values[[0, -1]], np.nan)
+
+    def _mismatch(self, t: int, step: int, flow: Array) -> float:
+        """How badly a flow carries frame t's colour to the neighbouring frame."""
+        stride = stride_for(flow.shape, POINTS)
+        moved, still = Arrivals(np.nan_to_num(flow), stride), Arrivals(np.zeros_like(flow), stride)
+        change, unmoved = (each.colour_change(self.planes(t), self.planes(t + step)) for each in (moved, still))
+        # A pixel that is thrown out of the picture counts as if it had stayed, so that nonsense never wins.
+        change, known = np.where(moved.inside(), change, unmoved), ~np.isnan(moved.thin(flow[0]))
+        return float(change[known].mean() if known.mean() > 0.02 else unmoved.mean())
+
+    def _find_encoding(self, step: int) -> None:
+        first = self.file(FLOW[step], step < 0)
         if self.flow_encoding or first.suffix.lower() != ".png" or "colour" not in self.passes:
             return
         errors = dict.fromkeys(ENCODINGS, 0.0)
-        for t in self._pairs:
-            values = read_array(self.file("flow", t))
+        for t in (pair + (step < 0) for pair in self._pairs):
+            values = self.values(FLOW[step], t)
             for encoding in ENCODINGS:
-                errors[encoding] += self._mismatch(t, 1, decode_flow(first, values, encoding)) / len(self._pairs)
+                errors[encoding] += self._mismatch(t, step, decode_flow(first, values, encoding)) / len(self._pairs)
         best, second = sorted(ENCODINGS, key=lambda encoding: errors[encoding])[:2]
         if errors[best] < CLEARLY * errors[second] and errors[second] > NOTICEABLE and errors[best] < 0.1:
             self.flow_encoding = best
             self.notes["encoding"] = f"Of the 16-bit flow encodings, only {best} fits the colour frames."
 
-    def _check_flow(self, step: int) -> None:
-        """Refuse a flow that fits the frames far better when read in another way."""
-        pairs = [pair + (step < 0) for pair in self._pairs]
-        errors: dict[str, float] = defaultdict(float)
-        for t in pairs:
-            readings = self._readings(t, step)
-            if not self.passes.keys() & {"colour", "depth"}:
-                return  # reading has checked the file, and there is nothing to hold it against
-            given = self._mismatch(t, step, readings[""])
-            for name in ("", *MISREADINGS, *RESCALINGS, *SHIFTS):
-                errors[name] += (self._mismatch(t, step, readings[name]) if name in readings else given) / len(pairs)
-        best = min(errors, key=lambda name: errors[name])
-        if errors[best] < CLEARLY * errors[""] and errors[""] > NOTICEABLE:
+    def _check_flow(self, step: int, check: FlowCheck) -> None:
+        given, place = (self.convention or Convention())._replace(backward=False), self._layers[FLOW[step]].where
+        wanted = f"in pixels, x (right) then y (down), from each frame to the {'next' if step > 0 else 'previous'} one"
+        if check.is_empty(given):
             raise InputError(
-                f"{self.file(FLOW[step], step < 0).parent} does not fit the frames, but would {best}. Save flow in "
-                f"pixels, x (right) then y (down), from each frame to the {'next' if step > 0 else 'previous'} one"
-                + (", or check --flow-encoding." if self.flow_encoding else ".")
+                f"{place} is zero though the picture moves. Save flow {wanted}, or give --pass {FLOW[step]}=none."
             )
-
-    def _readings(self, t: int, step: int) -> dict[str, Array]:
-        """Frame t's flow as it is, under "", and as other programs' conventions would have it."""
-        flow = self.read_flow(t, step)
-        matrices = dict(MISREADINGS)
-        if np.fmax.reduce(np.abs(flow), None) < 1:
-            matrices |= {name: np.diag(self.size) * share for name, share in RESCALINGS.items()}
-        readings = {name: np.einsum("ij,jhw->ihw", m.astype(np.float32), flow) for name, m in matrices.items()}
-        for name, shift in SHIFTS.items():
-            if self.numbers[t] + shift in self.passes[FLOW[step]]:
-                readings[name] = self.read_flow(t + shift, step)
-        return {"": flow, **readings}
+        if better := check.overrule(given):
+            stated = better._replace(backward=bool(self.convention and self.convention.backward))
+            option = "check --flow-encoding" if self.flow_encoding else f"give --flow-convention {stated}"
+            raise InputError(
+                f"{place} does not fit the frames, but would {better.describe()}. Save flow {wanted}"
+                + ("." if better.late else f", or {option}.")
+            )
 
     def _check_occlusion(self) -> None:
         shares = []
@@ -194,7 +309,7 @@ class PlainSource(PassFiles):
     def _read_normal(self, t: int) -> Array:
         """Whole numbers, and floats that are of unit length only then, are colours: 0 to 1 for -1 to 1."""
         file = self.file("normal", t)
-        values = read_array(file)[:3]
+        values = self.values("normal", t)[:3]
         if len(values) < 3:
             raise InputError(f"{file} has {len(values)} channels, but normals need three.")
         normal = values.astype(np.float32) / (np.iinfo(values.dtype).max if values.dtype.kind in "ui" else 1)

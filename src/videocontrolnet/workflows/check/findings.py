@@ -25,6 +25,7 @@ class Findings:
     found: dict[str, str]
     derived: dict[str, str]
     measured: dict[str, str]
+    unused: dict[str, str]  # each with any way to have it used
     notes: list[str]
     pairs: list[int]  # each t, with no cut after it, whose motion was measured
 
@@ -32,6 +33,8 @@ class Findings:
         lines = [self.summary]
         for title, rows in (("Found", self.found), ("Will derive", self.derived), ("Measured", self.measured)):
             lines += ["", title, *(f"  {name:<15}{text}" for name, text in rows.items())] if rows else []
+        unused = [f"  {name}: {remedy}".removesuffix(": ") for name, remedy in self.unused.items()]
+        lines += ["", "Unused", *unused] if unused else []
         lines += ["", "Notes", *(f"  {note}" for note in self.notes)] if self.notes else []
         return "\n".join([*lines, "", "The shot can be rendered."])
 
@@ -62,7 +65,7 @@ def examine(shot: DerivedShot, whole: bool = False, report: Report = ignore) -> 
         )
     found = {NAMES.get(name, name): place for name, place in shot.source.found.items()}
     found |= {"audio": shot.audio.name} if shot.audio else {}
-    return Findings(_summary(shot), found, _derived(shot), measured, notes, steady)
+    return Findings(_summary(shot), found, _derived(shot), measured, shot.source.unused, notes, steady)
 
 
 def _read(shot: DerivedShot, t: int) -> bool:

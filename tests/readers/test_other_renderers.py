@@ -54,7 +54,7 @@ def assert_read(shot, scene, flow=True):
 
 LAYOUTS = {
     "bare Z and y up": lambda f: (
-        {"Z": np.nan_to_num(f["depth"], posinf=0)} | layer("motionvector", [*up(f["forward"]), 0 * f["depth"]])
+        {"Z": np.nan_to_num(f["depth"], posinf=0)} | layer("motionvector", [*up(f["forward"]), 0 * f["forward"][0]])
     ),
     "both ways in one layer": lambda f: (
         {"depth.Z": f["depth"]} | layer("motion", [*up(f["forward"]), *up(f["backward"])])

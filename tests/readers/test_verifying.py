@@ -30,6 +30,7 @@ def opened(passes, lacking="", options=None, **changes):
 @given(st.integers(0, 10**6), st.sampled_from([2, 3, 5, 9]), SIZES, SPEEDS, LACKING)
 @example(571715, 3, (48, 32), 1.43167, "depth")  # a patterned card before a plain wall that moves otherwise
 @example(592062, 3, (48, 32), 6.3096, "depth")
+@example(3948, 3, (48, 32), 0.60653, "")  # aliased stripes that move along themselves
 @example(644622, 3, (128, 72), 6.05735, "")
 @settings(max_examples=20)
 def test_right_flow_is_never_refused(seed, frames, size, speed, lacking):

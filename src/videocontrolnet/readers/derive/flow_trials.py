@@ -12,6 +12,7 @@ PROMISING, CLEARLY = 0.9, 0.6  # the shares of another reading's misfit that are
 LOST, ALL_LOST = 0.33, 0.7  # shares of the detail; a reading that misses by less than the first is as right as any
 APART = {"colour": 1.0, "depth": 1.5}  # pixels between two readings, for a point to count; depth is never antialiased
 SLIGHT = 0.02  # pixels a frame
+STRAIGHT = 0.05  # the share of the squared change across an edge that it may have along itself
 EVERYWHERE = 0.7  # of what moves, on which a fitted reading must differ: one that suits a part is no convention
 BENT, HALO = 0.02, 6  # the share of its size by which flow bends on the rim of what spins; the pixels that a rim sways
 NEIGHBOURS = np.vstack([[0, 0], AROUND * np.where(np.abs(AROUND).sum(1) > 1, 2, 7)[:, None]]).T.astype(np.float32)
@@ -59,6 +60,10 @@ def verdict(points: Points, other: Array, own: Array, offered: Array, fitted: bo
     counted = (np.hypot(*(own - offered)[:, 0]) > APART[points.kind]) & arrives
     moving = (np.maximum(np.hypot(*own[:, 0]), np.hypot(*offered[:, 0])) > 2 * APART[points.kind]) & arrives
     local = fitted and counted.sum() < EVERYWHERE * moving.sum()
+    # An aliased edge along an axis is up to a pixel off as a whole, so there the readings must part across it.
+    changes = np.square(points.patches()[1:] - points.pick(points.detail)).reshape(2, 2, -1).sum(1)
+    counted &= np.hypot(*((own - offered)[:, 0] * (changes > STRAIGHT * changes.max(0)))) > APART[points.kind]
+    uniform = stays.any() and own[:, 0, stays].std(1).max() < 0.1 * np.abs(own[:, 0, stays]).mean(1).max()
     if (counted & stays).sum() >= max(LEAST_POINTS, counted.sum() / 4):
         counted &= stays  # on a pattern, a rival that stays in the picture may fit as well
     if counted.sum() < LEAST_POINTS:
@@ -72,8 +77,8 @@ def verdict(points: Points, other: Array, own: Array, offered: Array, fitted: bo
     share = old / misfit(0 * own[:, :1], 0 * other)
     if share > ALL_LOST:  # no neighbour's way helps but by chance
         old, new = misfit(own[:, :1]), misfit(offered[:, :1])
-    # Shading stays still on a plain surface that turns or slides, so a rival must beat no motion too.
-    uniform = own[:, 0].std(1).max() < 0.1 * np.abs(own[:, 0]).mean(1).max()
+    # Shading stays still on a plain surface that turns or slides, so a rival must beat no motion too, unless the
+    # given flow is a bare offset or far out of the picture.
     absurd = np.median(np.hypot(*own[:, 0])) > 2 * max(other.shape)
     bar = old if absurd or (uniform and stays[counted].all()) else min(old, still * 1.25)
     return 1 if share > LOST and not local and new < CLEARLY * bar else -1 if old < PROMISING * new else 0

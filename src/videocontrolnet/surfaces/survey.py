@@ -104,7 +104,7 @@ class Survey(Shot):
         planes = torch.empty(PLANES[name], *self.size[::-1])
         with self._lock:
             self._file.seek((self._count * t + self._first[name]) * planes[0].nbytes)
-            self._file.readinto(planes.numpy().data)
+            self._file.readinto(planes.numpy().data)  # type: ignore[attr-defined]
         return planes
 
     def _look(self, shot: Shot, thin: Shot, t: int) -> Tensor:

@@ -88,7 +88,7 @@ def test_settings_come_back_from_their_command_line(settings, model_settings):
 def test_a_record_repeats_a_run_of_the_bundled_model_and_flags_override_it(vcn, tmp_path):
     status, out, err = vcn("render shot -o a --model mini --prompt brick --seed 3 --steps 2 --size 64x40")
     assert (status, out) == (0, "a\n")
-    assert "Planning" in err
+    assert "Planning" in err and "Running mini on " in err and "large model" not in err
     assert vcn("render shot -o b --settings a/run.json")[0] == 0
     assert np.array_equal(frames_of(tmp_path / "a"), frames_of(tmp_path / "b"))
     assert vcn("render shot -o c --settings a/run.json --seed 0")[0] == 0

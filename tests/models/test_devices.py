@@ -1,12 +1,15 @@
 """The choice of device and precision, on machines that PyTorch is made to report."""
 
+import json
 import logging
+import shutil
 
 import pytest
 import torch
 
-from videocontrolnet import SettingsError
+from videocontrolnet import ModelError, SettingsError, load_model
 from videocontrolnet.models import devices
+from videocontrolnet.models.presets import PRESETS
 
 RTX, PASCAL = ("NVIDIA GeForce RTX 4090", (8, 9)), ("NVIDIA GeForce GTX 1080", (6, 1))
 ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
@@ -116,10 +119,12 @@ def test_the_precision_suits_other_devices(monkeypatch, native):
     assert devices.choose_dtype(None, CPU, small=True) == torch.float32
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_a_large_model_on_a_cpu_gets_a_warning(caplog, large):
-    devices.announce("model", CPU, torch.float32, large)
-    assert ("large model" in caplog.text) == large
+def test_a_large_model_on_a_cpu_gets_a_warning_before_its_weights_are_read(tmp_path, caplog):
+    config = shutil.copytree(PRESETS["mini"].source, tmp_path / "wide") / "unet/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"block_out_channels": [320, 640, 1280]}))
+    with pytest.raises(ModelError):
+        load_model(tmp_path / "wide", device="cpu")
+    assert "large model" in caplog.text
 
 
 def test_this_systems_own_refusal_of_memory_is_known():

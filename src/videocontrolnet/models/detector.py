@@ -12,7 +12,7 @@ from videocontrolnet.models.devices import choose_device
 from videocontrolnet.models.sources import locate
 
 DETR = "facebook/detr-resnet-50"
-EXTRA = "install the extra with: pip install 'videocontrolnet[track]'"
+EXTRA = 'install the extra in the folder of the project: pip install ".[track]"'
 LEAST_SCORE = 0.7
 SAME_OBJECT = 0.7  # IoU over which the weaker of two boxes of one class is dropped
 MERGED = {"truck": "car", "bus": "car"}  # COCO's models call one van each of these from frame to frame

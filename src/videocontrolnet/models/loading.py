@@ -15,8 +15,8 @@ from videocontrolnet.models.checkpoints import LAYOUTS, Checkpoint, Part, folder
 from videocontrolnet.models.codecs import Autoencoder
 from videocontrolnet.models.control_kinds import controlnet_source, warn_of_another_kind
 from videocontrolnet.models.controlnets import ControlNet
-from videocontrolnet.models.denoiser import ControlledUNet
-from videocontrolnet.models.devices import choose_device, choose_dtype, with_full_range
+from videocontrolnet.models.denoiser import WIDE, ControlledUNet
+from videocontrolnet.models.devices import announce, choose_device, choose_dtype, with_full_range
 from videocontrolnet.models.loras import fuse_lora
 from videocontrolnet.models.model import StableDiffusion
 from videocontrolnet.models.presets import FAMILIES, LCM, MINI_HABITS, PRESETS, SDXL, family_of, named_distillation
@@ -43,6 +43,7 @@ def assemble(source: Source, settings: ModelSettings) -> StableDiffusion:
     loras = _loras(settings)
     checkpoint = _read(source)
     dtype = choose_dtype(settings.dtype, device, small=checkpoint.vocabulary is not None)
+    announce(settings.model, device, dtype, large=max(checkpoint.unet.config.get("block_out_channels", [WIDE])) >= WIDE)
     xl = family_of(checkpoint.unet.config) is SDXL
     controlnets = _controlnet_parts(checkpoint, settings)
 

@@ -13,6 +13,7 @@ from videocontrolnet.diffusion.protocols import Codec, Denoiser, Habits, Step
 from videocontrolnet.errors import ModelError
 from videocontrolnet.models.codecs import Autoencoder
 from videocontrolnet.models.denoiser import ControlledUNet, GuidedDenoiser
+from videocontrolnet.models.devices import out_of_memory
 from videocontrolnet.models.safety import SafetyChecker
 from videocontrolnet.models.schedules import Schedule
 from videocontrolnet.models.text import TextEncoder
@@ -95,7 +96,7 @@ class StableDiffusion:
             for network in {"cuda": self._convolutional, "cpu": coders}.get(self.device.type, []):
                 network.to(memory_format=torch.channels_last)
         except RuntimeError as error:
-            if "out of memory" not in str(error):
+            if not out_of_memory(error):
                 raise
             while self.offload():
                 pass

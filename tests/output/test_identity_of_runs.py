@@ -11,7 +11,7 @@ import torch
 
 from tests.output.rigs import Pictures, Stop, contents, frames_of, ramps, stop_at, toy_render
 from tests.toy_model import ToyModel
-from videocontrolnet import OutputError, Settings, SettingsError, generate_shot, open_shot
+from videocontrolnet import ModelSettings, OutputError, Settings, SettingsError, generate_shot, open_shot
 from videocontrolnet.output.recipe import read_recipe
 from videocontrolnet.scenes import save_shot
 from videocontrolnet.shot import Camera
@@ -150,3 +150,16 @@ def test_a_stored_level_run_goes_on_as_it_began(flags):
     assert json.loads(Path("out/run.json").read_text())["settings"]["renoise"]
     printed, plain = (frames_of(toy_render(SHOT, f"{way}", renoise=way, **level).path) for way in (True, False))
     assert np.abs(frames_of(Path("out")) - printed).max() <= 1 < np.abs(plain - printed).max()
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_stored_run_goes_on_with_its_folders_controlnet(monkeypatch, older):
+    put("m/controlnet/config.json")
+    asked, model = [], ModelSettings("m", control="canny")
+    monkeypatch.setattr(
+        "videocontrolnet.models.load_model", lambda settings: asked.append(settings) or toy(control="canny")
+    )
+    record = toy_render(SHOT, "out", model=model, frames=1).record
+    record.write_text(json.dumps(json.loads(record.read_text()) | ({"asked": ""} if older else {})))
+    assert toy_render(SHOT, "out", model=model).made == 2
+    assert [each.controlnet for each in asked] == [(), (str(Path("m/controlnet")),) * older]

@@ -19,6 +19,7 @@ from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
 from videocontrolnet.models.devices import choose_device
 from videocontrolnet.models.fingerprints import noting_files
+from videocontrolnet.models.presets import PRESETS
 from videocontrolnet.output.recipe import recipe
 from videocontrolnet.output.record import Inputs, Record, continuing, describe
 from videocontrolnet.output.saving import Result, Saving
@@ -134,8 +135,9 @@ class Renderer:
                     return saving.finish()
                 if not loaded:  # the first time only
                     warn_of_losses(shot, target)
-                job = Job(self.complete(shot, settings), self.load(), settings, saving.store, self.team, self.report)
-                if not saving.record.changed(loaded := self._loaded(settings)):
+                whole, model = self.complete(shot, settings), self._model_for(saving.record)
+                job = Job(whole, model, settings, saving.store, self.team, self.report)
+                if not saving.record.changed(loaded := self._loaded(model, settings)):
                     saving.record.loaded |= loaded
                     _write(job, saving, target, keeper)
                     return saving.finish()
@@ -178,6 +180,14 @@ class Renderer:
         self._completed = _Completion(shot, whole, last.files | files)
         return whole
 
+    def _model_for(self, record: Record) -> Model:
+        """An older run took a folder's own ControlNet for every control, and goes on with it."""
+        asked = self.model_settings
+        own = Path(asked.model, "controlnet").expanduser()
+        if record.asked or asked.controlnet or asked.model in PRESETS or not own.is_dir():
+            return self.load()
+        return models.load_model(asked.overridden({"controlnet": [own] * len(asked.control)}))
+
     def _reading(self, shot: Shot) -> ShotSettings:
         """The settings that the shot was opened with. Only the estimator of its depth may be chosen later."""
         if not isinstance(shot, DerivedShot):
@@ -195,9 +205,9 @@ class Renderer:
         if any(other != own for other in self.team.gather(own)):
             raise SettingsError("The ranks were given different shots or settings; give each the same command.")
 
-    def _loaded(self, settings: Settings) -> dict[str, str]:
+    def _loaded(self, model: Model, settings: Settings) -> dict[str, str]:
         """Digests of the files that the models were made of, on all the ranks."""
-        own = models.decisive_files(self.load(), paints=settings.method == "paint" or settings.recipe == "fast")
+        own = models.decisive_files(model, paints=settings.method == "paint" or settings.recipe == "fast")
         merged: dict[str, str] = {}
         for files in self.team.gather(own | (self._completed.files if self._completed else {})):
             for role, found in files.items():

@@ -113,6 +113,12 @@ def test_a_batch_takes_a_pattern_and_skips_what_is_done(vcn, folder):
     assert names(folder / "jeu de données") == ["scène deux", SHOT]
 
 
+def test_a_name_with_a_colon_is_written_or_on_windows_refused(vcn, folder):
+    for command, name in (("render", "prise 12:30.mp4"), ("preview", "idée 12:30.png")):
+        said = vcn(command, SHOT, "--size=32x16", "--seed=1", "-o", name, status=2 if os.name == "nt" else 0)
+        assert "Windows allows in no name" in said if os.name == "nt" else name in names(folder)
+
+
 def test_a_video_that_is_open_in_a_player_costs_no_work(vcn, folder, monkeypatch):
     command = ["render", SHOT, "-o", "été.mp4", "--size=32x16", "--overwrite", "--prompt"]
     vcn(*command, "brick")

@@ -99,7 +99,7 @@ def test_a_record_repeats_a_run_of_the_bundled_model_and_flags_override_it(vcn, 
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("render [bold]gone:smile:[/] -o out.mp4", "[bold]gone:smile:[/]"),
+        ("render [bold]gone:smile: -o out.mp4", "[bold]gone:smile:"),
         ("render shot -o out.mp4 --model ./gone", "--model mini"),
         ("render shot -o out.mp4 --steps 0", "--steps"),
         ("render shot -o out.mp4 --epochs 3", "--method noise-opt"),

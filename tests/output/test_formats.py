@@ -1,6 +1,7 @@
 """Each format, read back by an independent reader."""
 
 import json
+import os
 import struct
 from dataclasses import replace
 from fractions import Fraction
@@ -126,7 +127,7 @@ def test_prores_has_alpha_odd_size_and_the_first_frames_timecode(tmp_path):
     assert np.abs(np.stack([frame.to_ndarray(format="rgba") for frame in frames]) - 255 * expected).max() < 3
 
 
-@pytest.mark.parametrize("name", ["a:b %d.mp4", "é.mov"])
+@pytest.mark.parametrize("name", ["a;b %d.mp4" if os.name == "nt" else "a:b %d.mp4", "é.mov"])
 @pytest.mark.parametrize("fps", ["0.02", "12.5", "29.97", "1000"])
 def test_any_name_and_frame_rate_can_be_written(tmp_path, monkeypatch, name, fps):
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,7 @@
 """Files that are there whole or not at all."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,12 @@ from videocontrolnet.errors import OutputError
 PARTIAL = ".partial"
 IN_USE = (5, 32)  # Windows' errors on replacing, and on moving or deleting, a file that is open
 PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # seconds between tries
+
+
+def check_name(path: Path) -> None:
+    """Windows takes a colon for a hidden stream of another file, and refuses the rest with no word of why."""
+    if os.name == "nt" and (found := re.search(r'[<>:"|?*]', str(path).removeprefix(path.drive))):
+        raise OutputError(f"{path} has a {found[0]} in it, which Windows allows in no name; choose another output.")
 
 
 @contextmanager

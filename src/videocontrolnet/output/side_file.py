@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from videocontrolnet.errors import OutputError
-from videocontrolnet.output.files import whole, writing
+from videocontrolnet.output.files import check_name, whole, writing
 from videocontrolnet.output.replacing import Obstacle, permit
 
 
@@ -20,6 +20,7 @@ class SideFile:
         self, path: Path, overwrite: bool, inputs: Iterable[Path], own: Callable[[Path], bool] | None = None
     ) -> None:
         self.path, self._overwrite, self._inputs, self._own = path.expanduser(), overwrite, tuple(inputs), own
+        check_name(self.path)
         self._permit()
         place = next((folder for folder in self.path.absolute().parents if folder.exists()), self.path.parent)
         if not (place.is_dir() and os.access(place, os.W_OK)):

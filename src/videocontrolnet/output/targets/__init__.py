@@ -4,6 +4,7 @@ from pathlib import Path
 
 from videocontrolnet.errors import OutputError, SettingsError
 from videocontrolnet.output import video
+from videocontrolnet.output.files import check_name
 from videocontrolnet.output.targets.base import Reel, Target
 from videocontrolnet.output.targets.folder import FrameFolder
 from videocontrolnet.output.targets.video_file import VideoFile
@@ -15,6 +16,7 @@ OTHER_VIDEO = (".webm", ".avi", ".gif", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv",
 
 def target_for(out: Path, reel: Reel, format: str | None) -> Target:
     """The kind of output that a name asks for."""
+    check_name(out)
     suffix = out.suffix.lower()
     if suffix in OTHER_VIDEO:
         raise OutputError(f"{out}: {suffix} cannot be written; name a .mp4, .mov or .mkv file, or a folder.")

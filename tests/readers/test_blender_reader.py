@@ -375,3 +375,8 @@ def test_rough_ground_and_rounded_depth_are_not_depth_of_field(frames, tmp_path)
     rounded = [each | {"Depth.Z": each["Depth.Z"].clip(max=65504).astype(np.float16)} for each in frames]
     open_shot(write_multilayer(tmp_path / "rounded", rounded))
     open_shot(write_multilayer(tmp_path / "rough", without(grainy(frames, 0.4, same_grain=False), "Normal")))
+
+
+def test_a_half_transparent_shell_is_not_depth_of_field(frames, tmp_path):
+    dither = np.random.default_rng(0).choice(np.float32([1, 1.01]), (72, 128))
+    open_shot(write_multilayer(tmp_path, [each | {"Depth.Z": each["Depth.Z"] * dither} for each in frames]))

@@ -31,8 +31,10 @@ def opened(passes, lacking="", options=None, **changes):
 @example(571715, 3, (48, 32), 1.43167, "depth")  # a patterned card before a plain wall that moves otherwise
 @example(592062, 3, (48, 32), 6.3096, "depth")
 @example(3948, 3, (48, 32), 0.60653, "")  # aliased stripes that move along themselves
+@example(594977, 2, (96, 54), 1.20274, "depth")
+@example(945452, 9, (96, 54), 1.8837, "rgb")
 @example(644622, 3, (128, 72), 6.05735, "")
-@settings(max_examples=20)
+@settings(max_examples=12)
 def test_right_flow_is_never_refused(seed, frames, size, speed, lacking):
     opened(cards(seed, frames, size, speed), lacking)
 

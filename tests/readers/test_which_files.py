@@ -105,3 +105,14 @@ def test_a_picture_among_numbered_ones_of_all_sizes_opens_alone(tmp_path):
     assert open_shot(tmp_path / "t1.png").size == (21, 16)
     with pytest.raises(InputError, match="same size"):
         open_shot(write_frames(tmp_path, "t{}.png", [3, 4], (20, 16)) / "t0.png")
+
+
+def test_pictures_that_are_only_named_like_a_pass_are_pictures(tmp_path):
+    assert len(open_shot(write_plate(tmp_path / "a", (0.01, 0.02, 1), "motion_test_{}.exr", Scene="Scene"))) == 3
+    for name in ("slow_motion", "take"):
+        write_frames(tmp_path / "b" / name, "{}.png", range(3))
+        write_frames(tmp_path / "c", name + "_{}.png", range(3))
+    for folder in "bc":
+        with pytest.raises(InputError, match="several scenes"):
+            open_shot(tmp_path / folder)
+        assert "slow_motion" in str(open_shot(tmp_path / folder, scene="slow").files[0])

@@ -13,7 +13,7 @@ from videocontrolnet.readers.derive.derived_shot import DerivedShot
 from videocontrolnet.readers.files.arrays import ARRAYS, measure
 from videocontrolnet.readers.files.flow_convention import Convention
 from videocontrolnet.readers.files.pictures import PICTURES, ImageFiles, is_animated, open_pictures
-from videocontrolnet.readers.files.sequences import RUN_RECORD, entries, sequences, subfolders
+from videocontrolnet.readers.files.sequences import RUN_RECORD, entries, is_output, sequences, subfolders
 from videocontrolnet.readers.layouts import blender_passes, datasets
 from videocontrolnet.readers.layouts.blender import BlenderSource
 from videocontrolnet.readers.layouts.blender_passes import Pass
@@ -166,7 +166,7 @@ def _shots(folder: Path, settings: ShotSettings, levels: int) -> Iterator[tuple[
     """A folder's videos and sequences, and unless it has a sequence, what its subfolders hold. None is our output."""
     within = has_pass_folders(folder) or (bool(settings.pass_) and levels == LEVELS)
     found = find_layers(folder, within)
-    own = anchors(found, settings, folder)
+    own = [each for each in anchors(found, settings, folder) if levels == LEVELS or not is_output(each.sequence.first)]
     runs = [anchor for anchor in own if len(anchor.sequence.files) > 1]
     videos = [folder / name for name in entries(folder)[1] if is_footage(folder / name)]
     others: list[tuple[Path, Opener]] = [(video, partial(_of_file, video, settings)) for video in videos]

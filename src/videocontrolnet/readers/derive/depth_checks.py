@@ -9,7 +9,7 @@ from videocontrolnet.geometry.edges import JUMP
 from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.derive.calibration import USUAL_FOCAL
 from videocontrolnet.readers.derive.projection import outlines
-from videocontrolnet.readers.fields import Array, flat_index, in_picture, targets
+from videocontrolnet.readers.fields import SQUARE, Array, flat_index, in_picture, targets
 
 POINTS = 20_000
 LEAST_VOTES = 12
@@ -30,8 +30,7 @@ def occlusion_votes(depth: Array, other: Array, flow: Array) -> Array:
     np.minimum.at(least, places, depth[arrives])
     np.maximum.at(most, places, depth[arrives])
     contested = (least < APART * most).reshape(depth.shape).view(np.uint8)
-    wide = cv2.morphologyEx(contested, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)).view(bool)  # not by rounding alone
-    counted = (wide & contested.view(bool) & np.isfinite(other)).ravel()
+    counted = (cv2.erode(contested, SQUARE).view(bool) & np.isfinite(other)).ravel()  # rounding may decide at its edge
     smaller = other.ravel()[counted] < np.sqrt(least[counted] * most[counted])
     return np.array([smaller.sum(), (~smaller).sum()])
 
@@ -122,6 +121,8 @@ class Scatter:
         self._size = np.hypot(*self._grain) / 2**0.5
         self._counted = (near > 0).all((0, 1)) & (self._size < JUMP) & (slope * self._focal > 0.2)
         self._grainy = self._size > np.maximum(LEAST_SCATTER * slope, _steps(centre))
+        # A half transparent surface is dithered with what is behind it, but then some runs of three are quite straight.
+        self._grainy &= np.abs(np.diff(near, 2, axis=1)).min((0, 1), initial=np.inf) > 0.01 * self._size * centre
 
     def belies(self, normal: Array) -> bool:
         """Whether the depth is grainy where normals [3,H,W] show a smooth surface."""

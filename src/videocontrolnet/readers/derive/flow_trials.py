@@ -57,12 +57,12 @@ def spinning_rims(flow: Array) -> Array:
 def verdict(points: Points, other: Array, own: Array, offered: Array, fitted: bool) -> int:
     """-1 for the given ways [2,K,N] to another frame, 1 for those offered, or 0; judged where the two part."""
     stays, arrives = (in_picture(x, y, other.shape) for x, y in (points.places + way[:, 0] for way in (own, offered)))
-    counted = (np.hypot(*(own - offered)[:, 0]) > APART[points.kind]) & arrives
-    moving = (np.maximum(np.hypot(*own[:, 0]), np.hypot(*offered[:, 0])) > 2 * APART[points.kind]) & arrives
-    local = fitted and counted.sum() < EVERYWHERE * moving.sum()
-    # An aliased edge along an axis is up to a pixel off as a whole, so there the readings must part across it.
+    # An aliased edge along an axis is up to a pixel off as a whole, so there only the way across it counts.
     changes = np.square(points.patches()[1:] - points.pick(points.detail)).reshape(2, 2, -1).sum(1)
-    counted &= np.hypot(*((own - offered)[:, 0] * (changes > STRAIGHT * changes.max(0)))) > APART[points.kind]
+    across = changes > STRAIGHT * changes.max(0)
+    gap, *lengths = (np.hypot(*(way[:, 0] * across)) for way in (own - offered, own, offered))
+    counted, moving = (gap > APART[points.kind]) & arrives, (np.max(lengths, 0) > 2 * APART[points.kind]) & arrives
+    local = fitted and counted.sum() < EVERYWHERE * moving.sum()
     uniform = stays.any() and own[:, 0, stays].std(1).max() < 0.1 * np.abs(own[:, 0, stays]).mean(1).max()
     if (counted & stays).sum() >= max(LEAST_POINTS, counted.sum() / 4):
         counted &= stays  # on a pattern, a rival that stays in the picture may fit as well

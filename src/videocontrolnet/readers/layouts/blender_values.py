@@ -37,7 +37,8 @@ def _vector_role(values: Array, last_letter: str, hint: str) -> tuple[str, int]:
         return ("vector", SURE if last_letter == "W" else SEEN) if length.max() < 1e6 else ("", GUESSED)
     if grey:
         return _scalar_role(three[1], hint)
-    if hint == "vector" or (three.min() < -0.05 and np.abs(three[0] - three[2]).mean() < 0.3 * np.abs(three[0]).mean()):
+    signs = (hint == "vector", three.min() < -0.05, np.abs(three[0] - three[2]).mean() < 0.3 * np.abs(three[0]).mean())
+    if sum(map(bool, signs)) > 1 or (hint == "vector" and last_letter == "Z"):
         return "short vector", SEEN
     if hint == "position" or np.mean(three < -0.05) > 0.02:
         return "position", SEEN

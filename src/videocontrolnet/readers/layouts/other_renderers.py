@@ -17,6 +17,7 @@ from videocontrolnet.readers.files.pictures import VIDEOS, ImageFiles, pictures_
 from videocontrolnet.readers.files.sequences import Numbered, entries, is_output, sequences, subfolders
 from videocontrolnet.readers.layouts.layers import (
     DEPTHS,
+    NONE,
     Layer,
     called,
     hint,
@@ -72,32 +73,45 @@ def _readable_layers(sequence: Numbered, folder: Path, needed: bool) -> list[Lay
 
 def has_pass_folders(folder: Path) -> bool:
     """Whether a subfolder is named for depth or motion, and so the subfolders are one shot's and not a shot each."""
-    return any(hint([sub.name]) in ESTIMATED and len(words(sub.name)) < 4 for sub in subfolders(folder))
+    named = (sub for sub in subfolders(folder) if hint([sub.name]) in ESTIMATED)
+    return any(_is_data(each) for sub in named for each in sequences(sub, ARRAYS)[:1])
+
+
+def _is_data(sequence: Numbered) -> bool:
+    """Whether it has more than 8 bits. Ordinary pictures are no pass, though they be called slow_motion."""
+    return sequence.pattern.suffix.lower() not in IMAGES or read_array(sequence.first).itemsize > 1
+
+
+def _one_each(layers: list[Layer]) -> list[Layer]:
+    """The first layer of each sequence."""
+    return list({each.sequence: each for each in reversed(layers)}.values())[::-1]
 
 
 def anchors(found: list[Layer], settings: ShotSettings, folder: Path) -> list[Layer]:
     """A layer for each shot among these: its colour, or else its depth."""
-    named = named_passes(settings)
-    taken = [each for role, name in named.items() if role != "colour" for each in called(folder, found, role, name)]
-    firsts = list({id(each.sequence): each for each in reversed(found)}.values())[::-1]
-    if colours := called(folder, found, "colour", named["colour"]) if "colour" in named else []:
-        return list({id(each.sequence): each for each in reversed(colours)}.values())[::-1]
+    named = named_passes(settings) if found else {}
+    if "colour" in named and (colours := called(folder, found, "colour", named["colour"])):
+        return _one_each(colours)
+    taken = [each for role, name in named.items() for each in called(folder, found, role, name)]
+    firsts = _one_each(found)
     pictures = [each for each in firsts if each.is_picture and not any(map(each.shares, taken))]
     pictures = [each for each in pictures if not each.group or each.hint in ("", "colour")]
     colours = [each for each in pictures if each.hint in ("", "colour")]
-    passes = [each for each in found if each.hint not in ("", "colour") and any(_goes_with(each, c) for c in colours)]
-    if any(each.hint in ESTIMATED and each in firsts for each in passes):  # then what has no telling name is a pass too
-        colours = [each for each in colours if each.hint] or colours
-    depths = [each for each in found if each.hint == "depth" and (each not in pictures or len(firsts) > 1)]
-    if not colours and (taken or depths):
-        return list({id(each.sequence): each for each in (taken[:1] or depths)}.values())
-    return colours + [each for each in pictures if each not in colours + passes and each.hint]
+    passes = [each for each in firsts if each not in colours and any(_goes_with(each, other) for other in colours)]
+    if taken or any(each.hint in ESTIMATED and _is_data(each.sequence) for each in passes):
+        colours = [each for each in colours if each.hint] or colours  # what has no telling name is a pass too
+        if colours:
+            return colours + [each for each in pictures if each.hint not in ("", "colour") and each not in passes]
+    depths = [each for each in found if each.hint == "depth" and _is_data(each.sequence)]
+    depths = [each for each in depths if each not in pictures or len(firsts) > 1]
+    return pictures if colours or not (taken or depths) else _one_each(taken[:1] or depths)
 
 
 def open_layers(folder: Path, found: list[Layer], anchor: Layer, settings: ShotSettings, alone: bool) -> Source:
     """The shot of one of the `anchors`. Unless it is `alone` in its folder, only its own files are searched."""
     named = named_passes(settings)
-    coloured = anchor.is_picture and (anchor.hint != "depth" or len(found) == 1 or "colour" in named)
+    as_depth = anchor.hint == "depth" and len(found) > 1 and "colour" not in named and _is_data(anchor.sequence)
+    coloured = anchor.is_picture and not as_depth and named.get("colour", "").lower() != NONE
     passes = _with_named({"colour": anchor} if coloured else {}, folder, found, named, anchor)
     own = [each for each in found if each.sequence is anchor.sequence or (alone and _goes_with(each, anchor))]
     spare = [each for each in own if not any(map(each.shares, passes.values()))]
@@ -107,7 +121,8 @@ def open_layers(folder: Path, found: list[Layer], anchor: Layer, settings: ShotS
     if not named.keys() & {"flow", "flow_backward"} and (flows := _flows(spare)):
         guesses["flow"] = flows
     source, reasons = _open_verified(folder, passes, guesses, settings)
-    _list_unused(source, found, reasons, own, named)
+    hinted = [each for each in found if each not in own and each.hint not in ("", "colour")]
+    _list_unused(source, own + [each for each in hinted if _goes_with(each, anchor)], reasons, own, named)
     return source
 
 
@@ -183,12 +198,9 @@ def _depths(spare: list[Layer], anchor: Layer) -> list[Layer]:
     found = [each for each in found if not NOT_PLANAR & {*words(each.name)}]
     found = [each for each in found if "distance" not in words(each.name) or "plane" in words(each.name)]
     view = {*words(anchor.group)} & {"left", "right"}
-    riders = [
-        each for each in found if each.sequence is anchor.sequence and each.group.rpartition(".")[0] == anchor.group
-    ]
-    return (
-        [each for each in found if view & {*words(each.group)}] or [e for e in riders if e.group in e.channels] or found
-    )
+    own = [each for each in found if each.sequence is anchor.sequence and each.group in each.channels]
+    riders = [each for each in own if each.group.rpartition(".")[0] == anchor.group]
+    return [each for each in found if view & {*words(each.group)}] or riders or found
 
 
 def _flows(spare: list[Layer]) -> list[Layer]:

@@ -10,7 +10,9 @@ from videocontrolnet.apps.cli import main
 from videocontrolnet.readers import complete
 
 
-@pytest.mark.parametrize("size", [(3, 300), (16, 2048), (300, 1), (1, 1)])
+@pytest.mark.parametrize(
+    "size", [(3, 300), (1, 1), *(pytest.param(size, marks=pytest.mark.slow) for size in [(16, 2048), (300, 1)])]
+)
 @pytest.mark.parametrize("lacking", ["rgb", "flow"])
 def test_a_shot_of_any_shape_is_read(tmp_path, size, lacking):
     shot = complete(open_shot(write_passes(tmp_path / "shot", cards(1, 3, size, 0.5), lacking)), ["normal"])

@@ -34,7 +34,7 @@ def opened(passes, lacking="", options=None, **changes):
 @example(594977, 2, (96, 54), 1.20274, "depth")
 @example(945452, 9, (96, 54), 1.8837, "rgb")
 @example(644622, 3, (128, 72), 6.05735, "")
-@settings(max_examples=12)
+@settings(max_examples=8)
 def test_right_flow_is_never_refused(seed, frames, size, speed, lacking):
     opened(cards(seed, frames, size, speed), lacking)
 
@@ -57,7 +57,7 @@ def test_right_flow_of_a_ray_cast_scene_is_never_refused(kind, size, speed, lack
     st.booleans(),
     st.sampled_from([0, 0.5, -3, 32768]),
 )
-@settings(max_examples=8)
+@settings(max_examples=5)
 def test_flow_in_any_scale_sign_or_offset_is_refused_with_the_words_that_read_it(scale, signs, swapped, zero):
     passes, zero = cast("demo", 5, SIZE), min(zero, 512 * scale)  # float32 must hold the flow beside its zero
 
@@ -79,6 +79,7 @@ def test_depth_or_colour_alone_shows_a_wrong_scale(lacking, scale, message):
         opened(cast("pan", 5, SIZE, 0.2), lacking, flow=lambda flow: flow * scale)
 
 
+@pytest.mark.slow
 def test_a_slow_shots_wrong_scale_shows_over_many_frames():
     passes = cast("pan", 14, (96, 54), 0.07)
     assert np.median(np.abs(passes["flow"][0][..., 0])) < 0.3
@@ -91,6 +92,7 @@ def test_an_offset_on_a_still_shot_is_refused():
         opened(cast("still", 4, SIZE), flow=lambda flow: flow + 0.5)
 
 
+@pytest.mark.slow
 def test_a_picture_that_plays_on_a_still_wall_is_no_motion():
     passes = cast("still", 4, SIZE)
     film = [

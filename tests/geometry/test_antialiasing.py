@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from videocontrolnet.geometry.antialiasing import antialias, antialias_creases
-from videocontrolnet.geometry.edges import silhouettes
+from videocontrolnet.geometry.edges import differences, silhouettes
 from videocontrolnet.geometry.warping import pixel_grid
 
 X, Y = pixel_grid(48, 64)[:, None, None]
@@ -24,6 +24,16 @@ def test_a_disc_is_nearer_to_its_supersampled_picture():
     soft = antialias(hard, 1 + hard, silhouettes(1 / (1 + hard)))
     assert (soft - true).norm() < 0.55 * (hard - true).norm()
     assert abs(soft.sum() / true.sum() - 1) < 0.01
+
+
+def test_an_edge_just_above_a_floor_is_softened_by_its_object_index():
+    def car(x, y):
+        return (y < 15 + 0.4 * x).float()
+
+    hard, true = car(X, Y), F.avg_pool2d(car(*((pixel_grid(384, 512)[:, None, None] + 0.5) / 8 - 0.5)), 8)
+    near = 1 + 0.03 * Y.maximum(15 + 0.4 * X) + 0.02 * hard
+    soft = antialias(hard, near, differences(hard), 3 * hard)
+    assert (soft - true)[INNER].norm() < 0.5 * (hard - true)[INNER].norm()
 
 
 def test_texture_beside_a_straight_silhouette_is_not_smeared():

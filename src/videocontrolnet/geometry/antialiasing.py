@@ -13,12 +13,14 @@ SOFTNESS = 1.2  # and at which the blend of the two ends
 HOLLOW = 0.9  # the share of the curvature that is of one sign at a contact line. At a jump or in noise it is half
 
 
-def antialias(image: Tensor, near: Tensor, rim: Tensor) -> Tensor:
+def antialias(image: Tensor, near: Tensor, rim: Tensor, label: Tensor | float = 0) -> Tensor:
     """Images [B,C,H,W] in which each pixel of a silhouette takes as much of the other side as that side covers of it.
 
-    Coverage is the hard mask averaged along the silhouette. Only the mask is averaged, so texture stays sharp.
+    Coverage is the hard mask averaged along the silhouette. Only the mask is averaged, so texture stays sharp. Where a
+    `label` changes it gives the mask, since a car's lower edge is hardly nearer than the road beneath it.
     """
-    in_front = (2 * near > dilate(near, 2) + erode(near, 2)).float()
+    rank = near / near.amax((2, 3), keepdim=True).clamp_min(1e-20) + 2 * label
+    in_front = (2 * rank > dilate(rank, 2) + erode(rank, 2)).float()
     wide = F.pad(blur(in_front, 1), (1, 1, 1, 1), mode="replicate")
     inwards = torch.cat([wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2], wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1]], 1)
     inwards /= torch.hypot(inwards[:, :1], inwards[:, 1:]).clamp_min_(0.2)

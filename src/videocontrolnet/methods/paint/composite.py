@@ -79,13 +79,14 @@ class Compositor:
             picture = self._texture.light.applied(picture, passes)
             if self._texture.transparent:  # so that softening takes nothing from the backdrop
                 picture = _bled(picture, passes)
-            picture = antialias(picture, passes.near, passes.rim).lerp_(picture, unmoved).clamp_(0, 1)
-            return picture * (passes.alpha > 0)
+            soft = antialias(picture, passes.near, passes.rim, passes.object)
+            soft = antialias_creases(soft, passes.near) if passes is view else soft
+            return soft.lerp_(picture, unmoved).clamp_(0, 1) * (passes.alpha > 0)
 
-        paint = antialias_creases(paint, view.near).lerp_(paint, unmoved)
         if (stride := self._views.stride) == 1:
             yield from finish(paint, view, unmoved)
             return
+        paint = antialias_creases(paint, view.near)  # before their steps are enlarged
         for t, picture, thin in zip(
             times, paint.split(1), torch.cat([view.near, view.object], 1).split(1), strict=True
         ):

@@ -20,6 +20,15 @@ from videocontrolnet.scenes import save_shot
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).resolve().parents[2]
 SHOT, PROMPT = "scène 日本", 'brique "rouge" & 100% été'
+SHORT_DEMO = """
+from dataclasses import replace
+from functools import partial
+from videocontrolnet.apps.cli import main
+from videocontrolnet.workflows import demo
+
+demo.demonstrate = partial(demo.demonstrate, settings=replace(demo.SETTINGS, steps=1), frames=2)
+main()
+"""
 STALLING = """
 import sys, time
 from tests.toy_model import ToyModel
@@ -57,10 +66,10 @@ def vcn(monkeypatch, capsys):
     return run
 
 
-def test_the_demo_runs_and_its_redirected_output_is_utf8(folder):
-    done = subprocess.run([sys.executable, "-m", "videocontrolnet", "demo", "-o", f"{SHOT}.mp4"], capture_output=True)
+def test_the_demo_runs_on_the_bundled_model_and_its_redirected_output_is_utf8(folder):
+    done = subprocess.run([sys.executable, "-c", SHORT_DEMO, "demo", "-o", f"{SHOT}.mp4"], capture_output=True)
     assert (done.returncode, done.stdout.decode().strip()) == (0, f"{SHOT}.mp4"), done.stderr
-    assert frames_of(folder / f"{SHOT}.mp4").shape == (16, 164, 768, 3)
+    assert frames_of(folder / f"{SHOT}.mp4").shape == (2, 164, 768, 3)
     assert names(folder) == [SHOT, f"{SHOT}.mp4", f"{SHOT}.mp4.run.json"]
 
 

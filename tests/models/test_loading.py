@@ -31,14 +31,15 @@ except v.ModelError: print(sorted({"diffusers", "transformers"} & set(sys.module
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_loading_is_silent_and_keeps_the_settings(capfd, caplog):
+def test_loading_only_names_its_device_and_keeps_the_settings(capfd, caplog):
+    caplog.set_level("INFO", "videocontrolnet")
     settings = ModelSettings(model="mini", control=("normal:0.5", "canny"), device="cpu")
     model = load_model(settings)
     assert model.settings is settings
     assert model.dtype == torch.float32
     assert model.networks.controls[0][1] is model.networks.controls[1][1]
     assert capfd.readouterr() == ("", "")
-    assert not caplog.records
+    assert caplog.messages == ["Running mini on cpu in float32."]
 
 
 def test_unknown_words_are_left_out_with_a_warning(mini, caplog):

@@ -125,6 +125,7 @@ def test_memory_running_out_shrinks_the_batch(pan, tmp_path):
     assert job.batch == 2
 
 
+@pytest.mark.slow
 def test_paint_is_far_steadier_than_framewise_and_as_sharp(mini, shared, tmp_path):
     shot = open_shot(shared / "data/blender/v45_main")
     prompt = {"prompt": "brick, grass, sunset", "steps": 6}

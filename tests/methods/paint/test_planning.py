@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 import torch
 
 from tests.methods.paint.painting import job_for
@@ -21,6 +22,7 @@ def longest_chain(plan):
     return max(lengths)
 
 
+@pytest.mark.slow
 def test_the_longest_chain_does_not_grow_with_length(tmp_path):
     small = replace(DEFAULTS, window=12)
     short, long = (plan_for(job_for(Wall(frames, (3.0, 0.0), size=(48, 16)), tmp_path), small) for frames in (100, 600))

@@ -71,7 +71,7 @@ def test_real_renders_match_the_ray_cast_truth(shared, case, caplog):
     ground = hwc(shot.normal(1))[-2, shot.size[0] // 2]
     assert np.allclose(ground, (truth["cam_to_world"][1] @ FLIP)[2, :3], atol=0.01)
     if "K" in truth:
-        assert shot.camera(1).intrinsics[0, 0] == pytest.approx(truth["K"][1, 0, 0], rel=0.01)
+        assert shot.camera(1).intrinsics[0, 0].item() == pytest.approx(truth["K"][1, 0, 0], rel=0.01)
     else:
         assert shot.camera(1) is None
 

@@ -94,8 +94,9 @@ def test_agrees_with_the_yardstick_on_a_steady_render(shared, yardstick, mini, t
     flow, visible = map(torch.stack, zip(*map(read.likeliest, range(len(read) - 1)), strict=True))
     same_tracks = yardstick(frames, flow.permute(0, 2, 3, 1).contiguous().numpy(), visible.numpy(), truth["depth"])
     ray_cast = yardstick(frames, truth["flow"], truth["visible"], truth["depth"])
-    assert_agrees(scores, ray_cast | {"drift": same_tracks["drift"]})
-    assert scores.drift == pytest.approx(ray_cast["drift"], rel=0.1)  # the passes tell less of outlines than rays do
+    assert_agrees(scores, ray_cast | {name: same_tracks[name] for name in ("flicker", "drift")})
+    # The passes tell less than rays do of what a wheel hides where it meets the road: about ten pixels a frame.
+    assert (scores.flicker, scores.drift) == pytest.approx((ray_cast["flicker"], ray_cast["drift"]), rel=0.2)
 
 
 @pytest.mark.parametrize("kind", ["orbit", "cut"])

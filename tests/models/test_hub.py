@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -33,11 +34,11 @@ class Handler(BaseHTTPRequestHandler):
             path.startswith("/api/models/")
             and (folder := self.server.root / path.removeprefix("/api/models/")).is_dir()
         ):
-            files = [{"rfilename": str(file.relative_to(folder))} for file in folder.rglob("*") if file.is_file()]
+            files = [{"rfilename": file.relative_to(folder).as_posix()} for file in folder.rglob("*") if file.is_file()]
             body, status = json.dumps({"id": folder.name, "sha": COMMIT, "siblings": files}).encode(), 200
         elif (file := self.server.root / path[1:].replace("/resolve/main/", "/")).is_file():
             body, status = file.read_bytes(), 200
-            self.server.fetched.add(str(file.relative_to(self.server.root)))
+            self.server.fetched.add(file.relative_to(self.server.root).as_posix())
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
@@ -56,6 +57,9 @@ def hub(no_hub, monkeypatch, tmp_path):
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
+        # Most Windows accounts may make no links, and Wine only pretends to.
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", sys.platform == "win32", raising=False)
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"

@@ -101,7 +101,7 @@ def test_folders_from_old_releases_and_in_shards_load(folders, pictures, load, t
         text | {"text_model.embeddings.position_ids": torch.arange(77)}, folder / "text_encoder/pytorch_model.bin"
     )
     unet.save_pretrained(folder / "unet", variant="fp16", max_shard_size="500KB")
-    vocabulary = json.loads((folder / "tokenizer/tokenizer.json").read_text())["model"]["vocab"]
+    vocabulary = json.loads((folder / "tokenizer/tokenizer.json").read_bytes())["model"]["vocab"]
     (folder / "tokenizer/tokenizer.json").unlink()
     (folder / "tokenizer/vocab.json").write_text(json.dumps(vocabulary))
     (folder / "tokenizer/merges.txt").write_text("#version: 0.2\n")
@@ -176,9 +176,10 @@ def test_the_checkpoints_safety_checker_stops_the_run_and_blackens_nothing(folde
     expected = processor((images[0] * 255).round().byte(), return_tensors="pt").pixel_values
     torch.testing.assert_close(model.checker.prepare(images), expected, atol=0.08, rtol=0)
 
-    (folder / "safety_checker/model.safetensors").unlink()
+    lacking = copy_of(folder, tmp_path, "lacking")  # on Windows, the first stays for as long as its weights are mapped
+    (lacking / "safety_checker/model.safetensors").unlink()
     with pytest.raises(ModelError, match="--no-safety-checker"):
-        load(folder)
+        load(lacking)
 
 
 def test_sdxls_vae_survives_activations_that_overflow_float16(folders, load, tmp_path):

@@ -33,7 +33,7 @@ def test_the_gradient_is_the_slope(family, models):
     slope = gradient(model)
     nudge = 0.01 * slope / slope.norm()
     measured = (projection(model, noise() + nudge) - projection(model, noise() - nudge)) / 0.02
-    assert measured == pytest.approx(slope.norm().item(), rel=0.02)
+    assert measured.item() == pytest.approx(slope.norm().item(), rel=0.02)
 
 
 def test_checkpointed_blocks_give_the_same_gradient_and_keep_less(folders, models, load, monkeypatch):

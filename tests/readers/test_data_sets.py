@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.readers.samples import caught_and_dropped, encode_flow, flow_error, hwc, remove, write_array, write_png
+from tests.readers.samples import caught_and_dropped, encode_flow, flow_error, hwc, write_array, write_png
 from videocontrolnet import InputError, open_shot
 from videocontrolnet.geometry.warping import pixel_grid, sample
 from videocontrolnet.readers import complete
@@ -40,14 +40,14 @@ def test_sintel_flow_and_occlusion(public):
 
 def test_sintel_depth_and_camera(public):
     shot = open_shot(public / "sintel", scene="market_5")
-    assert not shot.exact_flow and shot.depth(1)[50, 100] == pytest.approx(5.2024, abs=1e-4)
+    assert not shot.exact_flow and float(shot.depth(1)[50, 100]) == pytest.approx(5.2024, abs=1e-4)
     assert shot.camera(1).intrinsics[0].tolist() == [1120, 0, 511.5] and shot.camera(1).to_world is None
     assert shot.camera(0).to_world.inverse()[:3, 3].tolist() == pytest.approx([7.5114, 0.6694, -26.4879], abs=1e-3)
 
 
 def test_tartanair_2(public):
     shot = open_shot(public / "tartanair2")
-    assert shot.depth(2)[400, 320] == pytest.approx(2.375, abs=1e-3) and shot.depth(2)[100, 100].isinf()
+    assert float(shot.depth(2)[400, 320]) == pytest.approx(2.375, abs=1e-3) and shot.depth(2)[100, 100].isinf()
     assert shot.forward(3).flow[:, 600, 600].tolist() == pytest.approx([-100.3281, 7.7344], abs=1e-3)
     assert int(shot.forward(0).visible.sum()) == pytest.approx(397_048, rel=0.003)
     assert warp_error(shot, 4, shot.backward(4), -1) < 3.5 and not any(shot.cut(t) for t in range(4))
@@ -57,7 +57,8 @@ def test_tartanair_2(public):
 
 def test_tartanair_without_flow_has_it_from_depth_and_poses(public, tmp_path):
     truth = open_shot(public / "tartanair2").forward(2)
-    shot = open_shot(remove(shutil.copytree(public / "tartanair2/P000", tmp_path / "P000"), "flow_lcam_front"))
+    no_flow = shutil.ignore_patterns("flow_lcam_front")
+    shot = open_shot(shutil.copytree(public / "tartanair2/P000", tmp_path / "P000", ignore=no_flow))
     assert shot.exact_flow and flow_error(shot.forward(2), truth, truth.visible) < 0.02
     caught, dropped = caught_and_dropped(shot.forward(2).visible, truth.visible)
     assert caught > 0.9 and dropped < 0.02

@@ -47,7 +47,7 @@ def assert_read(shot, scene, flow=True):
     assert np.abs(shot.colour(1).numpy() - scene[1]["colour"] ** (1 / 2.2)).max() < 0.04
     if flow:
         found = shot.forward(1)
-        assert np.abs(found.flow.numpy() - scene[1]["forward"])[:, found.visible].mean() < 0.02
+        assert np.abs(found.flow.numpy() - scene[1]["forward"])[:, found.visible.numpy()].mean() < 0.02
         assert found.visible.float().mean() > 0.8
     assert "Blender" not in str(examine(shot))
 

@@ -1,5 +1,6 @@
 """The path that is given is what opens, in the order of its numbers."""
 
+import gc
 import shutil
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_previews_and_output_beside_a_video_are_never_the_shot(tmp_path):
     shutil.copytree(project / "out", project, ignore=shutil.ignore_patterns("*.json"), dirs_exist_ok=True)
     assert open_shot(project).files == (project / "clip.mp4",)
     assert [len(open_shot(project / name)) for name in ("out", "out.mp4", "0002.png", "looks-1.png")] == [3, 3, 3, 1]
+    gc.collect()  # a video is open until its shot is collected, and Windows deletes no open file
     for file in [project / "clip.mp4", *project.glob("0*.png")]:
         file.unlink()
     with pytest.raises(InputError, match="no shot but earlier output"):

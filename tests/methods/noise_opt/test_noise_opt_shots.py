@@ -98,8 +98,8 @@ def test_a_fully_hidden_frame_is_left_as_it_was(tmp_path):
 def test_black_pixels_count():
     black, alive = torch.zeros(3, *SIZE[::-1]), GRID[0] < 16
     assert discrepancy(black, black, GRID, alive) == 0
-    assert discrepancy(black + 0.5, black, GRID, alive) == pytest.approx(0.25)
-    assert discrepancy(0.5 * (GRID[1] < 12) + black, black, GRID, alive) == pytest.approx(0.125)
+    assert discrepancy(black + 0.5, black, GRID, alive).item() == pytest.approx(0.25)
+    assert discrepancy(0.5 * (GRID[1] < 12) + black, black, GRID, alive).item() == pytest.approx(0.125)
 
 
 def test_a_pure_black_video_stays_black(tmp_path):

@@ -175,7 +175,7 @@ def test_two_pictures_fade_evenly_and_leave_no_cut_out(tmp_path):
     job = job_for(shot, tmp_path, picture=[f"1:{dark}", f"31:{light}"])
     job.painter.paint = lambda request: request.canvas.picture  # it goes on from the paint beside a hole
     for t, frame in enumerate(made(job)):
-        assert frame.median() == pytest.approx(0.2 + 0.02 * t, abs=0.005)
+        assert frame.median().item() == pytest.approx(0.2 + 0.02 * t, abs=0.005)
         assert (frame - frame.median()).abs().quantile(0.99) < 0.08, t
 
 

@@ -72,6 +72,10 @@ class Shot(ABC):
     def backward(self, t: int) -> Motion:
         """From t to t - 1, for all but the first frame."""
 
+    def flow(self, t: int, step: int = 1) -> Tensor:
+        """The flow of `forward`, or with step -1 of `backward`. A reader overrides it to derive no visibility."""
+        return (self.forward(t) if step > 0 else self.backward(t)).flow
+
     def cut(self, t: int) -> bool:
         """Whether there is a cut between t and t + 1."""
         return False
@@ -130,6 +134,9 @@ class _Thinned(Shot):
 
     def backward(self, t: int) -> Motion:
         return self._motion(self._shot.backward(t))
+
+    def flow(self, t: int, step: int = 1) -> Tensor:
+        return self._thin(self._shot.flow(t, step)) / self._stride
 
     def cut(self, t: int) -> bool:
         return self._shot.cut(t)

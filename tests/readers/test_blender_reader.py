@@ -21,6 +21,7 @@ from videocontrolnet import InputError, open_shot
 from videocontrolnet.readers import complete
 from videocontrolnet.readers.derive.cameras import Lens
 from videocontrolnet.readers.derive.projection import Viewpoint, rigid_flow
+from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.files.exr import read_channels
 from videocontrolnet.workflows.check.findings import examine
 
@@ -141,6 +142,15 @@ def test_thinning_sees_what_the_shot_sees():
     for thin, whole in ((shot.thinned(3).forward(0), shot.forward(0)), (shot.thinned(3).backward(2), shot.backward(2))):
         assert torch.equal(thin.visible, whole.visible[::3, ::3])
         assert torch.allclose(thin.flow * 3, whole.flow[:, ::3, ::3])
+
+
+def test_flow_alone_is_that_of_the_motion_and_derives_no_visibility(monkeypatch):
+    shot, other = open_shot(SHOT), open_shot(SHOT)
+    monkeypatch.setattr(Arrivals, "seen", None)
+    flows = [each.flow(1, step) for each in (shot, shot.thinned(3)) for step in (1, -1)]
+    monkeypatch.undo()
+    motions = [motion for each in (other, other.thinned(3)) for motion in (each.forward(1), each.backward(1))]
+    assert all(torch.equal(flow, motion.flow) for flow, motion in zip(flows, motions, strict=True))
 
 
 def write_per_pass(folder, frames, names, vector="XYZW"):

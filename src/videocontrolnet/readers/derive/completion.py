@@ -121,6 +121,9 @@ class _Completed(Shot):
     def backward(self, t: int) -> Motion:
         return self._shot.backward(t)
 
+    def flow(self, t: int, step: int = 1) -> Tensor:
+        return self._shot.flow(t, step)
+
     def cut(self, t: int) -> bool:
         return self._shot.cut(t)
 

@@ -68,16 +68,18 @@ class DerivedShot(Shot):
 
     def motion(self, t: int, step: int, stride: int = 1) -> Motion:
         """To frame t + step, at every stride-th pixel and counted in such pixels."""
+        flow = self.flow(t, step, stride)
+        if self.cut(min(t, t + step)):
+            return Motion(flow, torch.from_numpy(np.zeros(flow.shape[1:], bool)))
+        return Motion(flow, torch.from_numpy(self._visible[step](t) if stride == 1 else self._see(t, step, stride)))
+
+    def flow(self, t: int, step: int = 1, stride: int = 1) -> Tensor:
         if not 0 <= min(t, t + step) < len(self) - 1:
             raise IndexError(f"{self.name} has no motion from t = {t} to {t + step}")
         if self.cut(min(t, t + step)):
-            shape = [-(-side // stride) for side in self.size[::-1]]
-            return Motion(torch.zeros(2, *shape), torch.zeros(shape, dtype=torch.bool))
+            return torch.from_numpy(np.zeros((2, *(-(-side // stride) for side in self.size[::-1])), np.float32))
         flow = self._flow[step](t)[0]
-        if stride == 1:
-            return Motion(torch.from_numpy(flow), torch.from_numpy(self._visible[step](t)))
-        visible = self._see(t, step, stride)
-        return Motion(torch.from_numpy(flow[:, ::stride, ::stride] / stride), torch.from_numpy(visible))
+        return torch.from_numpy(flow if stride == 1 else flow[:, ::stride, ::stride] / stride)
 
     def cut(self, t: int) -> bool:
         if not 0 <= t < len(self) - 1:
@@ -258,8 +260,11 @@ class _Thinned(Shot):
     def backward(self, t: int) -> Motion:
         return self._shot.motion(t, -1, self._stride)
 
+    def flow(self, t: int, step: int = 1) -> Tensor:
+        return self._shot.flow(t, step, self._stride)
+
     def cut(self, t: int) -> bool:
         return self._shot.cut(t)
 
     def depth(self, t: int) -> Tensor:
-        return self._shot.depth(t)[:: self._stride, :: self._stride].contiguous()
+        return torch.from_numpy(self._shot.depth(t).numpy()[:: self._stride, :: self._stride].copy())

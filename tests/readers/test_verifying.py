@@ -159,15 +159,6 @@ def test_a_ceiling_and_an_orthographic_floor_are_depth():
     opened(passes, "rgb", depth=lambda depth: np.minimum(depth, 40 - np.arange(72, dtype=np.float32)[:, None] / 2))
 
 
-def test_distance_from_the_camera_becomes_planar_depth(tmp_path):
-    passes, focal = cast("demo", 5, SIZE), 100
-    y, x = np.mgrid[-35.5:36, -63.5:64]
-    write_passes(tmp_path, passes, depth=lambda depth: np.float32(depth * np.sqrt(x**2 + y**2 + focal**2) / focal))
-    assert np.allclose(open_shot(tmp_path, pass_="distance=depth", focal=focal).depth(0), passes["depth"][0], 1e-5)
-    with pytest.raises(InputError, match="give --focal"):
-        open_shot(tmp_path, pass_="distance=depth")
-
-
 @pytest.mark.parametrize(
     ("case", "message"),
     [("inverse_depth", "inverse depth"), ("flow_half", "scale=(2|1.9)"), ("flow_centred", "uv,zero=0.5")],

@@ -12,13 +12,15 @@ import numpy as np
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import stride_for
+from videocontrolnet.readers.cache import Cache, frames_kept
 from videocontrolnet.readers.derive.cameras import Lens, clean_normals, normal_axes, to_camera_axes
 from videocontrolnet.readers.derive.depth_checks import misread_depth, occlusion_votes
 from videocontrolnet.readers.derive.flow_checks import FlowCheck
 from videocontrolnet.readers.derive.flow_trials import CLEARLY
 from videocontrolnet.readers.derive.projection import intrinsics_for, transform
+from videocontrolnet.readers.derive.radial_depth import SAME_LENS, radial_focals, ray_lengths
 from videocontrolnet.readers.derive.visibility import Arrivals
-from videocontrolnet.readers.fields import Array, axes
+from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files import exr
 from videocontrolnet.readers.files.arrays import ARRAYS, measure, read_array
 from videocontrolnet.readers.files.camera_file import read_camera_file
@@ -43,6 +45,7 @@ FOLDERS = {
     "rgb": ("colour", PICTURES),
 }
 POINTS = 20_000
+RADIAL = "radial depth"  # the topic of a note
 NOTICEABLE = 0.004  # a mean colour error below this decides nothing
 NAME_THE_FLOW = "To use it, give --pass flow={0}, with --flow-convention unless it is forward, y down, in pixels."
 MISREAD_DEPTH = {
@@ -50,6 +53,14 @@ MISREAD_DEPTH = {
     "inverse_depth={name}.",
     "z-buffer": "{place} seems to be a z-buffer, which is not linear in depth. Save depth itself.",
 }
+OTHER_LENS = (
+    "{place} seems to be the distance from the camera, but at --focal {focal:g}, which is not the lens that was given. "
+    "Correct that, or give --pass distance={name} to keep it."
+)
+ZOOMING = (
+    "{place} seems to be the distance from the camera, through a lens that changes. Add camera.json with each frame's "
+    "lens, or save depth along the camera's axis."
+)
 AFTER_ALL = " If it is depth after all, give --pass depth={name}."
 
 
@@ -106,6 +117,8 @@ def _from_blender(folder: Path, vectors: bool = False) -> bool:
 class PlainSource(PassFiles):
     """`passes` are by the roles of --pass. `guesses` has the layers that only their names suggest as depth or flow."""
 
+    _radial = False  # whether the depth files are known to hold the distance from the camera
+
     def __init__(
         self,
         layout: str,
@@ -134,6 +147,7 @@ class PlainSource(PassFiles):
         self._pairs = samples(len(self.numbers) - 1, 3)
         if "depth" in passes:
             self._find_sky_depth()
+            self._settle_depth()
         if self._pairs:
             self._settle_flow(offers)
         if "depth" in passes:
@@ -145,7 +159,7 @@ class PlainSource(PassFiles):
             self._axes, self._in_camera = self._find_axes()
             if not self._in_camera:
                 self.notes["normal"] = "The normals are in world axes, and are turned to the camera's."
-                self.lens = Lens(self, cameras.views, settings.focal, self._world_pass)
+                self.lens = Lens(self, cameras.views, self._focal, self._world_pass)
 
     def normal(self, t: int) -> Array:
         normal = transform(self._axes, self._read_normal(t))
@@ -163,18 +177,43 @@ class PlainSource(PassFiles):
             with np.errstate(divide="ignore"):
                 return (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max) / values[0].astype(np.float32)
         depth = super().decode_depth(file, values)
-        return depth / self._ray_lengths(file) if self._depth_role == "distance" else depth
-
-    def _ray_lengths(self, file: Path) -> Array:
-        """[H,W] the distance to a plane at depth 1."""
-        view = next((self._views.get(number) for number, own in self.passes["depth"].items() if own == file), None)
-        lens = intrinsics_for(self.size, self._focal) if self._focal else view.intrinsics if view else None
-        if lens is None:
+        if not self._radial:
+            return depth
+        number = next(number for number, own in self.passes["depth"].items() if own == file)
+        if (lens := self._intrinsics(number)) is None:
             raise InputError(
                 f"{file} is the distance from the camera, which takes the lens to make depth; give --focal."
             )
-        x, y = axes(*self.size[::-1])
-        return np.sqrt(1 + ((x - lens[0, 2]) / lens[0, 0]) ** 2 + ((y - lens[1, 2]) / lens[1, 1]) ** 2)
+        return np.where(depth < self.sky_depth, depth / ray_lengths(lens, self.size), depth)
+
+    def _intrinsics(self, number: int) -> Array | None:
+        view = self._views.get(number)
+        return self._centred(self._focal) if self._focal else view.intrinsics if view else None
+
+    def _centred(self, focal: float) -> Array:
+        lens = intrinsics_for(self.size, focal)
+        lens[1, 1] *= self.pixel_aspect
+        return lens
+
+    def _settle_depth(self) -> None:
+        """Make distance from the camera planar, if it is named or its planes show it, by the lens that they show."""
+        named = self._depth_role == "distance"
+        if self._depth_role in self._named and not named:
+            return
+        lenses = {t: self._intrinsics(self.numbers[t]) for t in samples(len(self.numbers), 3)}
+        stated = {t: lens[0, 0] for t, lens in lenses.items() if lens is not None}
+        frames = {t: (self.depth(t), self._centred(1) if lens is None else lens) for t, lens in lenses.items()}
+        found = {} if named and stated else radial_focals(frames)
+        if found:
+            focal, layer = float(f"{np.median([*found.values()]):.4g}"), self._layers["depth"]
+            if any(abs(np.log(own / stated.get(t, focal))) > np.log(SAME_LENS) for t, own in found.items()):
+                message = (OTHER_LENS if stated else ZOOMING) + AFTER_ALL
+                raise Unverified.of("depth", message.format(place=layer.where, name=layer.argument, focal=focal))
+            if not stated:
+                self._focal, self.lens = focal, Lens(self, self._views, focal)
+            self.notes[RADIAL] = f"The depth is the distance from the camera, at --focal {focal:g}, and is made planar."
+        if named or found:
+            self._radial, self._depth = True, Cache(self._read_depth, frames_kept(self.size))
 
     @staticmethod
     def _check_roles(folder: Path, passes: dict[str, Layer], offered: bool) -> None:

@@ -24,6 +24,8 @@ ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave ou
 FIRST_FIELDS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}  # by FFmpeg's codes for a field order
 UNSPECIFIED = 2  # its code for a colour matrix that the file does not state
 EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class Display(NamedTuple):
@@ -39,7 +41,7 @@ def opened(file: Path) -> Iterator[tuple[Any, Any]]:
     """The container and its video stream."""
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
     try:
-        with av.open(str(file.absolute()), container_options=options, metadata_errors="ignore") as container:
+        with av.open(str(file.absolute()), container_options=options, **ANY_TAGS) as container:
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise InputError(f"{file} has no video that can be decoded; give a video or a folder.")

@@ -48,6 +48,7 @@ class Record:
     used: dict[str, Any] = field(default_factory=dict)  # what was chosen for settings left open
     versions: dict[str, str] = field(default_factory=dict)
     loss: list[float] | None = None
+    parted: str | None = None  # why an earlier run that was asked the same cannot be continued; never written
 
     @classmethod
     def read(cls, file: Path) -> "Record | None":
@@ -57,12 +58,12 @@ class Record:
         except InputError:
             return None
         known = {spec.name: values[spec.name] for spec in fields(cls) if spec.name in values}
-        blank = cls(run="", settings={}, loss=[])
+        blank = cls(run="", settings={}, loss=[], parted="")
         sound = all(isinstance(value, type(getattr(blank, name))) for name, value in known.items())
         return cls(**known) if sound and "run" in known else None
 
     def write(self, file: Path, scratch: Path) -> None:
-        values = {name: value for name, value in asdict(self).items() if value is not None}
+        values = {name: value for name, value in asdict(replace(self, parted=None)).items() if value is not None}
         write_whole(file, json.dumps(values, indent=1).encode() + b"\n", scratch)
 
     def changed(self, loaded: Mapping[str, str]) -> list[str]:
@@ -75,8 +76,12 @@ class Record:
         for name in names:
             if earlier.settings[name] != self.settings[name] and name not in self.inputs.keys() & earlier.inputs.keys():
                 return f"with other settings ({flag(name)} was {json.dumps(earlier.settings[name])})"
+        if self.parted:
+            return self.parted
         for name, value in self.inputs.items():
             if earlier.inputs.get(name) != value:
+                if name == "shot" and self.checked and [*earlier.checked.values()] == [*self.checked.values()]:
+                    return "that read the same files in another way, as an earlier version may have"
                 return (
                     "of another shot, or of this one before it changed"
                     if name == "shot"
@@ -157,14 +162,21 @@ def describe(
     )
 
 
-def continuing(record: Record, earlier: Sequence[Record], older_run: Callable[[], str]) -> Record:
-    """The record with the `run` of the first earlier one that is the same, or else with a `run` that none has."""
+def continuing(
+    record: Record, earlier: Sequence[Record], older_run: Callable[[], str], misread: Callable[[Record], str]
+) -> Record:
+    """The record with the `run` of the first earlier one that is the same, or else with a `run` that none has.
+
+    `misread` says why the frames of a run that seems the same would not match new ones, if they would not.
+    """
     for other in earlier:
         if other.asked:
             same = other.asked == record.asked
         else:
             same = _sampler(other.settings) == _sampler(record.settings) and other.run == older_run()
-        if same and not other.changed(record.loaded):
+        if same and (fault := record.parted or misread(other)):
+            record = replace(record, parted=fault)
+        elif same and not other.changed(record.loaded):
             renoised = starts_at_level(other.settings) and not other.asked  # there was no other way then
             settings = record.settings | {"renoise": renoised or record.settings["renoise"]}
             loaded = other.loaded | record.loaded

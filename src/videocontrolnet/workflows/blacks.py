@@ -42,11 +42,16 @@ class Blacks:
     def __init__(self, shot: Shot, fades: bool) -> None:
         """`fades` is false where the generated frames follow the shot's light already."""
         self._shot, self._fades = shot, fades
+        self._footage = "colour" in shot.passes and not shot.solid
         self._level = Cache(self._read_level, None)
+
+    def exist(self) -> bool:
+        """Whether the shot has any bars or black frames."""
+        return self._footage and bool(self._known_bars or not all(map(self._level, range(len(self._shot)))))
 
     def __call__(self, t: int, image: Tensor) -> Tensor:
         """The generated frame [3,H,W], black where the footage is."""
-        if "colour" not in self._shot.passes or self._shot.solid:
+        if not self._footage:
             return image
         if not self._level(t):
             return torch.zeros_like(image)

@@ -1,12 +1,81 @@
-"""Going on with a run whose first frames an earlier way of painting made."""
+"""Going on with a run that an earlier version, or another device, began."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from videocontrolnet.models.devices import choose_device, choose_dtype
+from videocontrolnet.models.presets import PRESETS
+from videocontrolnet.output.record import Inputs, Record
 from videocontrolnet.output.targets import Target
-from videocontrolnet.readers.files.pictures import open_pictures, read_picture
+from videocontrolnet.readers.derive.derived_shot import DerivedShot
+from videocontrolnet.readers.files.pictures import PICTURES, open_pictures, read_picture
+from videocontrolnet.readers.layouts.pass_files import PassFiles
+from videocontrolnet.readers.layouts.plain import RADIAL
+from videocontrolnet.readers.source import samples
+from videocontrolnet.settings import ModelSettings
+from videocontrolnet.shot import Shot
+from videocontrolnet.workflows.blacks import Blacks
+
+LOOKED_AT = 9  # files of a sequence
+
+logger = logging.getLogger(__name__)
+
+
+def conversions(shot: Shot) -> dict[str, str]:
+    """For the record: what the reader found out and corrected, which not every version did."""
+    return {"depth": "distance"} if isinstance(shot, DerivedShot) and RADIAL in shot.source.notes else {}
+
+
+def misread(inputs: Inputs, target: Target, needs_colour: bool, earlier: Record) -> str:
+    """If the earlier run lacks frames and read its inputs otherwise than they are read now, how."""
+    shot = inputs.shot
+    unconverted = not conversions(shot).items() <= earlier.shot.items()
+    if not (unconverted or earlier.format == 1) or not target.missing(earlier.run, target.reel.times):
+        return ""
+    if unconverted:
+        return "of an earlier version, which took the distance from the camera for depth"
+    from videocontrolnet.readers.files.overlooked import overlooked  # needs FFmpeg
+
+    colours = _colour_files(shot) if needs_colour or not (shot.solid and shot.exact_flow) else []
+    sampled = [files[k] for files in (colours, inputs.files["keep_mask"]) for k in samples(len(files), LOOKED_AT)]
+    for file in (*sampled, *inputs.files["picture"]):
+        if trait := overlooked(file):
+            return f"of an earlier version, which overlooked the {trait} of {file.name}"
+    return "of an earlier version, which painted over black bars and frames" if Blacks(shot, False).exist() else ""
+
+
+def _colour_files(shot: Shot) -> list[Path]:
+    """Pictures beside a render's EXR files are its colour."""
+    if isinstance(shot, DerivedShot) and isinstance(shot.source, PassFiles):
+        return list(shot.source.passes.get("colour", {}).values())
+    files = [file for file in shot.files if file.suffix != ".json" and "colour" in shot.passes]
+    return [file for file in files if file.suffix.lower() in PICTURES - {".exr"}] or files
+
+
+def as_begun(record: Record, asked: ModelSettings, loaded: torch.dtype | None) -> dict[str, Any]:
+    """Changes to the model's settings under which a run goes on as it began. `loaded` is a loaded model's precision.
+
+    An older run took a folder's own ControlNet for every control. And bfloat16 parts from the other precisions by more
+    than rounding, so a run keeps its own on another device; only float16, where it does not suit, gives way to float32.
+    """
+    changes: dict[str, Any] = {}
+    own = Path(asked.model, "controlnet").expanduser()
+    if not (record.asked or asked.controlnet or asked.model in PRESETS) and own.is_dir():
+        changes["controlnet"] = [own] * len(asked.control)
+    if not asked.dtype and (begun := record.used.get("dtype")):
+        usual = choose_dtype(None, choose_device(asked.device), small=False)
+        wanted = "float32" if begun == "float16" and usual != torch.float16 else begun
+        if wanted != begun:
+            logger.info("The run began in float16, which does not suit this device, and goes on in float32.")
+        if f"torch.{wanted}" != str(loaded or usual):
+            changes["dtype"] = wanted
+    return changes
 
 
 def bordering_frames(target: Target, inherited: Sequence[Sequence[int]]) -> dict[int, Callable[[], Tensor]]:

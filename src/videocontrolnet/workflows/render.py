@@ -19,7 +19,6 @@ from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
 from videocontrolnet.models.devices import choose_device
 from videocontrolnet.models.fingerprints import noting_files
-from videocontrolnet.models.presets import PRESETS
 from videocontrolnet.output.recipe import recipe
 from videocontrolnet.output.record import Inputs, Record, continuing, describe
 from videocontrolnet.output.saving import Result, Saving
@@ -30,7 +29,7 @@ from videocontrolnet.settings import DECLARED, ModelSettings, Settings, ShotSett
 from videocontrolnet.settings.declaring import refuse_unknown
 from videocontrolnet.shot import Shot
 from videocontrolnet.team import Team
-from videocontrolnet.workflows.continuing import bordering_frames
+from videocontrolnet.workflows.continuing import as_begun, bordering_frames, conversions, misread
 from videocontrolnet.workflows.keeping import Keeper
 from videocontrolnet.workflows.losses import warn_of_losses
 
@@ -169,7 +168,9 @@ class Renderer:
 
         earlier = [each for each in map(Record.read, (target.work.record_file, target.record_file)) if each]
         record = replace(described(self._reading(inputs.shot)), loaded=loaded or {})
-        return continuing(record, earlier, lambda: described(self.shot_settings, older=True).run)
+        record.shot |= conversions(inputs.shot)
+        stale = partial(misread, inputs, target, "colour" in passes_needed(inputs.shot, settings, self.model_settings))
+        return continuing(record, earlier, lambda: described(self.shot_settings, older=True).run, stale)
 
     def complete(self, shot: Shot, settings: Settings) -> Shot:
         """The shot with every pass that the run needs, estimated if it must be."""
@@ -181,12 +182,8 @@ class Renderer:
         return whole
 
     def _model_for(self, record: Record) -> Model:
-        """An older run took a folder's own ControlNet for every control, and goes on with it."""
-        asked = self.model_settings
-        own = Path(asked.model, "controlnet").expanduser()
-        if record.asked or asked.controlnet or asked.model in PRESETS or not own.is_dir():
-            return self.load()
-        return models.load_model(asked.overridden({"controlnet": [own] * len(asked.control)}))
+        changes = as_begun(record, self.model_settings, self.model.dtype if self.model else None)
+        return models.load_model(self.model_settings.overridden(changes)) if changes else self.load()
 
     def _reading(self, shot: Shot) -> ShotSettings:
         """The settings that the shot was opened with. Only the estimator of its depth may be chosen later."""

@@ -55,14 +55,24 @@ def frames(file: Path, times: Array | None, start: int) -> Iterator[tuple[int, A
     with opened(file) as (container, stream):
         if start > 1 and times is not None:
             container.seek(int(times[start - 1]), stream=stream)  # deinterlacing looks at the frame before
-        context = stream.codec_context
-        stated = FIRST_FIELDS.get(context.field_order) if context.codec.intra_only else None
-        yield from _deinterlaced(_numbered(file, _decoded(container, stream), times), stated)
+        yield from _deinterlaced(_numbered(file, _decoded(container, stream), times), stated_fields(stream))
+
+
+def stated_fields(stream: Any) -> str | None:
+    """The container's field order, for a codec whose frames may have none of their own."""
+    context = stream.codec_context
+    return FIRST_FIELDS.get(context.field_order) if context.codec.intra_only else None
+
+
+def has_side_alpha(stream: Any) -> bool:
+    """Whether it is a WebM's, with an alpha that is coded apart from the picture."""
+    marked = "1" in (stream.metadata.get(key) for key in ("alpha_mode", "ALPHA_MODE"))
+    return marked and stream.codec_context.name in ALPHA_DECODERS
 
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:
     decoder = stream.codec_context
-    if decoder.name in ALPHA_DECODERS and "1" in (stream.metadata.get(key) for key in ("alpha_mode", "ALPHA_MODE")):
+    if has_side_alpha(stream):
         decoder = av.CodecContext.create(ALPHA_DECODERS[decoder.name], "r")
         for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
             setattr(decoder, tag, getattr(stream.codec_context, tag))
@@ -81,10 +91,7 @@ def _numbered(file: Path, decoded: Iterator[Any], times: Array | None) -> Iterat
 
 
 def _deinterlaced(numbered: Iterator[tuple[int, Any]], stated: str | None) -> Iterator[tuple[int, Any]]:
-    """A frame for each pair of fields, from it and its two neighbours alone, so that seeking changes nothing.
-
-    `stated` is the container's field order, for a codec whose frames may have none of their own.
-    """
+    """A frame for each pair of fields, from it and its two neighbours alone, so that seeking changes nothing."""
     before, now = None, next(numbered, None)
     for after in chain(numbered, [None]) if now else ():
         assert now is not None
@@ -126,13 +133,13 @@ def pixels_of(frame: Any, size: tuple[int, int], display: Display) -> Array:
         else colour.is_srgb(frame.color_primaries, frame.color_trc)
     )
     format = (("rgb48le", "rgba64le"), ("rgb24", "rgba"))[plain][display.alpha]
-    rgb = frame.reformat(*size, format, src_colorspace=_unstated_matrix(frame), interpolation=EXACT)
+    rgb = frame.reformat(*size, format, src_colorspace=unstated_matrix(frame), interpolation=EXACT)
     if plain:
         return colour.by_profile(rgb.to_ndarray(), display.profile)
     return np.rint(colour.by_code_points(rgb) / np.float32(257)).astype(np.uint8)
 
 
-def _unstated_matrix(frame: Any) -> Colorspace | None:
+def unstated_matrix(frame: Any) -> Colorspace | None:
     """As players do, take BT.709 in high definition and BT.601 below it. A wide film is HD by its width."""
     if frame.colorspace != UNSPECIFIED:
         return None

@@ -28,8 +28,8 @@ def read_unclipped(file: Path, channels: Sequence[str] = ()) -> Array:
         header = exr.read_header(file)
         chroma = {"Y", *exr.CHROMA} <= set(channels or header.channels)
         values = _from_chroma(file, header) if chroma else read_array(file, channels)
-        return from_linear(_with_colour(values), header.chromaticities, clipped=False)
-    values = _with_colour(read_array(file))
+        return from_linear(with_colour(values), header.chromaticities, clipped=False)
+    values = with_colour(read_array(file))
     with Image.open(file) as image:
         return _as_shown(values, image, file) if values.dtype.kind == "u" else from_display(values)
 
@@ -83,7 +83,7 @@ def _from_chroma(file: Path, header: exr.Header) -> Array:
     return np.stack([red, green, blue, *([channels["A"]] if "A" in channels else [])])
 
 
-def _with_colour(values: Array) -> Array:
+def with_colour(values: Array) -> Array:
     """Grey as three channels."""
     return values[[0, 0, 0, 1][: len(values) + 2]] if len(values) < 3 else values[:4]
 

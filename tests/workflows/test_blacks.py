@@ -8,6 +8,8 @@ from tests.output.rigs import Pictures, frames_of, toy_render
 from tests.readers.clips import texture, write_video
 from tests.toy_model import ToyModel
 from videocontrolnet import Settings
+from videocontrolnet.geometry.controls import canny_image, control_image
+from videocontrolnet.geometry.warping import resize
 from videocontrolnet.workflows.keeping import Keeper
 
 SCENE = torch.from_numpy(texture(48, 64)).permute(2, 0, 1) / 255 * 0.6 + 0.3
@@ -78,3 +80,15 @@ def test_every_method_keeps_a_videos_black(tmp_path, method):
     found = frames_of(toy_render(source, tmp_path / "out", method=method, model=model, **options).path)
     assert not found[2].any() and not found[:, :8].any() and not found[:, -8:].any()
     assert np.all(found[:2, 8:-8].mean(2) > 20)
+
+
+@pytest.mark.parametrize("size", [(32, 24), (64, 48), (192, 144)])
+def test_bars_and_their_subtitles_give_the_canny_control_no_edges(size):
+    scene = torch.full_like(SCENE, 0.9)
+    scene[:, 18:30, 24:40] = 0.1
+    frames = torch.stack([scene * window(8, 8)] * 2)
+    frames[1, :, 42:45, 20:44] = 0.9
+    shot = Pictures(frames)
+    shot.passes = frozenset({"colour"})
+    for t in (0, 1):
+        assert torch.equal(control_image(shot, t, "canny", size, (0, 0)), canny_image(resize(scene, size)))

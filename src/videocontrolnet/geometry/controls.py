@@ -1,5 +1,6 @@
 """A shot's passes as the ControlNets expect them: [3,H,W] in [0, 1]."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -7,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import JUMP, silhouettes
+from videocontrolnet.geometry.bars import bar_mask, is_footage
+from videocontrolnet.geometry.edges import JUMP, dilate, silhouettes
 from videocontrolnet.geometry.warping import resize, stride_for
 from videocontrolnet.shot import Shot
 
 CANNY_THRESHOLDS = (100, 200)  # those of ControlNet's own annotator
+BAR_EDGE = 2  # pixels beside a black bar, of the shot or the model, in which an edge may be the bar's
 CREASE = 0.8  # the cosine between neighbouring normals below which an edge is drawn
 FARTHEST = 0.4  # black lies beyond the farthest surface, which a model would otherwise paint as sky
 RANGE_FRAMES = 24  # the standard deviation of the depth range's smoothing in time
@@ -78,6 +81,10 @@ def control_image(shot: Shot, t: int, kind: str, size: tuple[int, int], depth_ra
     if kind == "normal":
         return resize(normal_image(shot.normal(t)), size, "bilinear")
     if "colour" in shot.passes:
-        return canny_image(resize(shot.colour(t), size))
+        edges = canny_image(resize(shot.colour(t), size))
+        if is_footage(shot) and (bars := bar_mask(shot, t)).any():  # a model would paint their edge into the picture
+            reach = math.ceil(BAR_EDGE * max(1, size[0] / shot.size[0]))
+            edges = edges * ~dilate(resize(bars[None].float(), size, "nearest-exact")[0] > 0, reach)
+        return edges
     normal = resize(shot.normal(t), size, "nearest-exact") if "normal" in shot.passes else None
     return outline_image(resize(shot.depth(t), size, "nearest-exact"), normal)

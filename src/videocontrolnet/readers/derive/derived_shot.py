@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.exposure import exposure
 from videocontrolnet.geometry.warping import stride_for
 from videocontrolnet.readers.cache import Cache, frames_kept, frames_spilled, spilled
 from videocontrolnet.readers.derive.estimators import (
@@ -190,7 +191,12 @@ class DerivedShot(Shot):
         seen = arrivals.seen(back, depths, tolerance, cautious)
         by_colour = "colour" in self.passes and not (self.exact_flow and (depths or both_ways or hidden is not None))
         if by_colour and self._bridge(min(t, t + step)) == (min(t, t + step), max(t, t + step)):
-            change = arrivals.colour_change(self.source.planes(t), self.source.planes(t + step))
+            own, other = self.source.planes(t)[:3], self.source.planes(t + step)[:3]
+            change, few = arrivals.colour_change(own, other), Arrivals(flow, stride_for(flow.shape, CUT_POINTS))
+            pair = (few.thin(own), few.there(other, False), few.inside()[None])
+            gain, offset = (each[0].numpy() for each in exposure(*(torch.from_numpy(part)[None] for part in pair)))
+            if np.abs([offset, gain + offset - 1]).max() > NO_COLOUR_CHANGE:  # a fade hides nothing
+                change = np.minimum(change, arrivals.colour_change(own, gain * other + offset))
             seen &= change < COLOUR_CHANGE
             if not self.exact_flow:  # on a flat area the two estimates may differ though nothing is hidden
                 seen |= cv2.blur(change, (max(1, round(9 * tolerance / stride)),) * 2) < NO_COLOUR_CHANGE

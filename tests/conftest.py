@@ -14,6 +14,8 @@ if os.name == "nt":
     os.environ.pop("MSYSTEM", None)
     os.environ["PROMPT"] = "$P$G"  # printed commands are then for cmd, which the tests run them in
 
+os.environ["VCN_CACHE"] = "off"  # no test leaves anything in the user's cache folder
+
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -6,6 +6,7 @@ y down. Camera axes are x right, y down, z forward.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -114,6 +115,21 @@ class Shot(ABC):
     def thinned(self, stride: int) -> "Shot":
         """Depth, motion and cuts alone at every stride-th pixel, for planning. A reader overrides it to derive less."""
         return self if stride == 1 else _Thinned(self, stride)
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of the frames that are held in memory."""
+
+    def reading(self) -> str | None:
+        """How the files are read, if that and the files as they now stand decide all of the shot's geometry."""
+        return None
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        """What reading has warned of so far, by topic."""
+        return {}
+
+    def warn(self, topic: str, text: str) -> None:  # noqa: B027
+        """Give a warning that an earlier reading gave, unless this one has."""
 
     def _lacks(self, what: str) -> InputError:
         return InputError(f"{self.name} has no {what} pass; render the shot again with that pass.")

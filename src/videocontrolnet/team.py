@@ -1,7 +1,7 @@
 """The processes that share a run. One process is a team of one.
 
-Only small values pass between ranks, over gloo. Tensors go through the run's store, so machines must share the output
-folder, and a run can be resumed by a team of another size.
+Only small values and thumbnails pass between ranks, over gloo. Tensors go through the run's store, so machines must
+share the output folder, and a run can be resumed by a team of another size.
 """
 
 import os
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -17,8 +18,10 @@ import torch.distributed as dist
 from videocontrolnet.errors import VcnError
 
 PATIENCE = timedelta(days=7)  # a rank may wait for hours of another's work; a dead one is noticed by its closed socket
+ROUND = 32  # results that the ranks pool at a time
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,22 @@ class Team:
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This rank's items, dealt in turn."""
         return items[self.rank :: self.size]
+
+    def stretch(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's items, in one run."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def pooled(self, items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]]) -> Iterator[tuple[T, R]]:
+        """Each rank works through its stretch. Every rank must call this, and gets all the results or the fault."""
+        own = self.stretch(items)
+        results = zip(own, work(own), strict=True)
+        if self.size == 1:
+            yield from results
+            return
+        count = max(ROUND // self.size, 1)
+        for _ in range(0, len(items), count * self.size):
+            for part in self.gather(_outcome(lambda: list(islice(results, count)))):
+                yield from _raised(part)
 
     def claim(self, items: Sequence[T]) -> Iterator[T]:
         """Items of unequal cost: each goes to the first rank that is free. Every rank must call it."""
@@ -78,16 +97,21 @@ class Team:
         """Rank 0 does the work. Every rank must call this, and gets the result or the fault."""
         if self.size == 1:
             return work()
-        outcome: Any = None
-        if self.rank == 0:
-            try:
-                outcome = work()
-            except (VcnError, OSError) as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        return _raised(self.gather(_outcome(work) if self.rank == 0 else None)[0])
+
+
+def _outcome(work: Callable[[], Any]) -> Any:
+    """The result, or a fault that the user can mend."""
+    try:
+        return work()
+    except (VcnError, OSError) as error:
+        return error
+
+
+def _raised(outcome: Any) -> Any:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 @contextmanager

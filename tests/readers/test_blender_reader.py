@@ -18,7 +18,8 @@ from tests.readers.samples import (
     write_png,
 )
 from videocontrolnet import InputError, open_shot
-from videocontrolnet.readers import complete
+from videocontrolnet.readers import complete, fields
+from videocontrolnet.readers.derive import visibility
 from videocontrolnet.readers.derive.cameras import Lens
 from videocontrolnet.readers.derive.projection import Viewpoint, rigid_flow
 from videocontrolnet.readers.derive.visibility import Arrivals
@@ -137,11 +138,19 @@ def test_the_likeliest_mask_is_nearer_the_truth_and_the_cautious_one_within_it()
     assert (likeliest >= cautious).all() and (likeliest != truth).sum() < (cautious != truth).sum()
 
 
-def test_thinning_sees_what_the_shot_sees():
+@pytest.mark.parametrize("sparse", [2, 4])
+def test_thinning_sees_what_the_shot_sees(monkeypatch, sparse):
+    monkeypatch.setattr(visibility, "SPARSE", sparse)
     shot = open_shot(SHOT)
     for thin, whole in ((shot.thinned(3).forward(0), shot.forward(0)), (shot.thinned(3).backward(2), shot.backward(2))):
         assert torch.equal(thin.visible, whole.visible[::3, ::3])
         assert torch.allclose(thin.flow * 3, whole.flow[:, ::3, ::3])
+
+
+def test_working_in_bands_changes_no_flow(monkeypatch):
+    whole = open_shot(SHOT).flow(1)
+    monkeypatch.setattr(fields, "BAND_PIXELS", 7 * whole.shape[-1])
+    assert torch.equal(open_shot(SHOT).flow(1), whole)
 
 
 def test_flow_alone_is_that_of_the_motion_and_derives_no_visibility(monkeypatch):

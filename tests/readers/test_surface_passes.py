@@ -9,7 +9,7 @@ import torch
 
 from tests.readers.samples import write_exr, write_multilayer, write_png
 from videocontrolnet import InputError, open_shot
-from videocontrolnet.readers import cache
+from videocontrolnet.readers.derive import derived_shot
 from videocontrolnet.readers.files import exr
 from videocontrolnet.readers.layouts import blender
 from videocontrolnet.workflows.check.findings import examine
@@ -235,7 +235,7 @@ def test_check_lists_the_pass_and_meets_a_later_frames_fault(tmp_path):
 
 
 def test_depth_alpha_and_index_decode_each_file_once_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "frames_kept", lambda size: 0)
+    monkeypatch.setattr(derived_shot, "frames_kept", lambda size: 0)
     monkeypatch.setattr(blender, "frames_kept", lambda size: 1)
     shot, decoded, read = open_shot(with_surface(tmp_path, frames())), [], exr.read_channels
     monkeypatch.setattr(exr, "read_channels", lambda file, names: decoded.append(file) or read(file, names))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from videocontrolnet.geometry.bars import bar_mask, is_footage
@@ -21,10 +22,10 @@ RANGE_FRAMES = 24  # the standard deviation of the depth range's smoothing in ti
 RANGE_SAMPLES = 20_000
 
 
-def inverse_depth_range(depth: Tensor) -> tuple[float, float]:
+def inverse_depth_range(depth: Tensor | NDArray[np.float32]) -> tuple[float, float]:
     """The inverse depths that one frame alone would show as black and as white, outliers and sky left out."""
     stride = stride_for(depth.shape, RANGE_SAMPLES)
-    near = 1 / depth[::stride, ::stride].cpu().numpy()
+    near = 1 / np.asarray(depth.cpu() if isinstance(depth, Tensor) else depth)[::stride, ::stride]
     near = near[near > 0]
     if not len(near):
         return 0.0, 0.0

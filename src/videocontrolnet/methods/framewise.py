@@ -27,4 +27,5 @@ def deliver(job: Job, sample: Callable[[Sequence[int]], Tensor], wanted: Sequenc
 
 
 def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-    return deliver(job, partial(sample_frames, job), wanted)
+    job.read(wanted)
+    yield from deliver(job, partial(sample_frames, job), wanted)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
@@ -19,10 +19,12 @@ from videocontrolnet.models.devices import out_of_memory
 from videocontrolnet.output.store import Store
 from videocontrolnet.painters.latent import LatentPainter
 from videocontrolnet.painters.protocol import Request
-from videocontrolnet.progress import Report, ignore
+from videocontrolnet.progress import Progress, Report, ignore
+from videocontrolnet.readers.cache import read_ahead
 from videocontrolnet.settings import Settings
 from videocontrolnet.shot import Shot
-from videocontrolnet.surfaces.survey import Survey
+from videocontrolnet.surfaces.depth_ranges import DepthRanges
+from videocontrolnet.surfaces.survey import Survey, depth_ranges
 from videocontrolnet.team import Team
 
 BATCH_CELLS = {"cuda": 8 * 64 * 64, "cpu": 4 * 64 * 36}  # latent cells sampled at once, by default
@@ -44,10 +46,15 @@ class Job:
     transparent: bool = False  # whether the output keeps the shot's alpha, so that what it hides need not be painted
     finished: Mapping[int, Callable[[], Tensor]] = field(default_factory=dict)  # by t, frames that ours must go on from
     used: dict[str, Any] = field(default_factory=dict)  # what was chosen, for the run record
+    flow_stride: int | None = 1  # at which the survey leaves the forward flow at hand for compositing
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.shot, self.report)
+        return Survey(self.shot, self.report, flow_stride=self.flow_stride)
+
+    @cached_property
+    def depth_ranges(self) -> DepthRanges:
+        return self.survey.depth_ranges if "survey" in vars(self) else depth_ranges(self.shot)
 
     @cached_property
     def painter(self) -> LatentPainter:
@@ -59,14 +66,35 @@ class Job:
         return self.settings.batch or min(16, max(1, BATCH_CELLS.get(self.model.device.type, 0) // cells))
 
     def but(self, **changes: Any) -> "Job":
-        """The job with other settings. The shot is not surveyed again."""
+        """The job with other settings. What has been read of the shot is not read again."""
         other = replace(self, settings=replace(self.settings, **changes))
-        other.survey = self.survey
+        other.depth_ranges = self.depth_ranges
+        if "survey" in vars(self):
+            other.survey = self.survey
         return other
+
+    def share_survey(self) -> None:
+        """Make the survey with all the ranks, each of which must call this."""
+        if not all(self.team.gather("survey" in vars(self))):
+            self.survey = Survey(self.shot, self.report, self.team, self.flow_stride)
+        self.depth_ranges = self.survey.depth_ranges
+
+    def read(self, times: Sequence[int]) -> None:
+        """Find those frames' depth ranges and cuts, and so any fault in them, before work is spent on others.
+
+        Every rank must call it.
+        """
+        ranges = self.depth_ranges
+        self.report(Progress("Reading", 0, len(times)))
+        looks = self.team.pooled(times, partial(read_ahead, ranges.look, size=self.shot.size))
+        for done, (t, look) in enumerate(looks, 1):
+            ranges.learn(t, *look)
+            self.report(Progress("Reading", done, len(times)))
+        self.shot.release()
 
     def controls(self, times: Sequence[int], size: tuple[int, int] | None = None) -> Controls:
         def image(t: int, kind: str) -> Tensor:
-            depth_range = self.survey.depth_ranges[t] if kind == "depth" else (0.0, 0.0)
+            depth_range = self.depth_ranges[t] if kind == "depth" else (0.0, 0.0)
             return control_image(self.shot, t, kind, size or self.painter.size, depth_range)
 
         kinds = [control.kind for control in self.model.settings.control]

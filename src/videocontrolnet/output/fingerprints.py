@@ -1,9 +1,11 @@
 """Digests that tell whether a run's inputs are the same, wherever they lie and whatever their dates."""
 
 import hashlib
+import io
 import json
 import os
 import pickle
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,10 +15,12 @@ from torch import Tensor
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.models.fingerprints import DIGITS, sampled_digest
+from videocontrolnet.output.kept import keep, open_kept, settled
 from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.shot import Shot
 
 FILES_AT_ONCE = 64
+WORTH_KEEPING = 1 << 30  # bytes
 MODEL_SUFFIXES = {".safetensors", ".bin", ".ckpt", ".pt", ".pth", ".json"}
 
 
@@ -35,7 +39,22 @@ def stats_digest(files: Iterable[Path]) -> str:
 
 
 def files_digest(files: Sequence[Path], report: Report = ignore) -> str:
-    """Of every byte."""
+    """Of every byte. That of many is kept for the next command, which reads them only if one has been written."""
+    began = time.time()
+    if not settled(files, began) or sum(file.stat().st_size for file in files) < WORTH_KEEPING:
+        return _read_digest(files, report)
+    key = f"digest-{stats_digest(files)}"
+    if kept := open_kept(key):
+        with kept:
+            if len(found := kept.read().decode(errors="ignore")) == DIGITS:
+                return found
+    found = _read_digest(files, report)
+    if settled(files, began):
+        keep(key, io.BytesIO(found.encode()))
+    return found
+
+
+def _read_digest(files: Sequence[Path], report: Report) -> str:
     digests: list[str] = []
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for start in range(0, len(files), FILES_AT_ONCE):

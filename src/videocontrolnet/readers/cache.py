@@ -1,11 +1,13 @@
 """Remembering the last few frames in memory, and a run of them on disk, in bounded space."""
 
+import os
 import shutil
 import tempfile
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import ismethod
@@ -18,11 +20,12 @@ from videocontrolnet.readers.fields import Array
 
 V = TypeVar("V")
 
-KEPT_PIXELS = 4 * 1920 * 1080
+MOST_THREADS = 8
+DECODED_PIXELS, KEPT_PIXELS = 8 * 1920 * 1080, 4 * 1920 * 1080
 SPILL_FRAMES = 128  # a method goes up and down runs of about a hundred frames
-SPILL_BYTES = 4 << 30  # for all the arrays of a shot
+SPILL_BYTES = 16 << 30  # for all the arrays of a shot
 SPILL_SHARE = 1 / 8  # of the free space in the temporary folder, which may be memory
-PIXEL_BYTES = 28  # of a frame: depth, flow and two masks each way, and a video's colour
+PICTURES_SHARE = 1 / 8  # of that, for a video's frames
 
 
 class Spill:
@@ -72,7 +75,10 @@ class Spill:
 
 def temporary_file(owner: object) -> IO[bytes]:
     """A nameless file that goes when its owner does."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
+    return closed_with(owner, tempfile.TemporaryFile())
+
+
+def closed_with(owner: object, file: IO[bytes]) -> IO[bytes]:
     weakref.finalize(owner, _discard, file)
     return file
 
@@ -107,50 +113,86 @@ def weakly(function: Callable[..., V]) -> Callable[..., V]:
 class Cache(Generic[V]):
     """`compute`, remembered for the last `keep` frames (all, if None). Threads that want one frame share the work."""
 
-    def __init__(self, compute: Callable[[int], V], keep: int | None = 4) -> None:
+    def __init__(self, compute: Callable[..., V], keep: int | None = 4) -> None:
         self._compute, self._keep = weakly(compute), keep
-        self._entries: OrderedDict[int, tuple[threading.Lock, list[V]]] = OrderedDict()
+        self._values: dict[Hashable, V] = {}  # the one used longest ago comes first
+        self._making: dict[Hashable, tuple[threading.Lock, list[V]]] = {}
         self._lock = threading.Lock()
 
-    def __call__(self, t: int) -> V:
+    def __call__(self, t: Hashable) -> V:
         with self._lock:
-            lock, found = self._entries.setdefault(t, (threading.Lock(), []))
-            self._entries.move_to_end(t)
-            if self._keep is not None and len(self._entries) > self._keep:
-                self._entries.popitem(last=False)
+            if t in self._values:
+                if self._keep is not None:
+                    self._values[t] = self._values.pop(t)
+                return self._values[t]
+            lock, found = self._making.setdefault(t, (threading.Lock(), []))
+            self._trim(t)
         with lock:
-            if not found:
-                found.append(self._compute(t))
+            try:
+                if not found:
+                    found.append(self._compute(t))
+            finally:
+                with self._lock:
+                    self._making.pop(t, None)
+                    if found:
+                        self._values[t] = found[0]
+                        self._trim(t)
             return found[0]
+
+    def release(self) -> None:
+        """Forget the frames. What is remembered of every frame is small, and stays."""
+        with self._lock:
+            if self._keep is not None:
+                self._values.clear()
+
+    def _trim(self, t: Hashable) -> None:
+        while self._keep is not None and self._values and len(self._values) + len(self._making) > self._keep:
+            del self._values[self._spare(t)]
+
+    def _spare(self, t: Any) -> Hashable:
+        return next(iter(self._values))
+
+
+class Window(Cache[V]):
+    """A Cache that forgets the frame farthest away. Among threads, the one used longest ago may be needed next."""
+
+    def _spare(self, t: Any) -> Hashable:
+        return max(self._values, key=lambda other: abs(other - t))
+
+
+def reading_threads(size: tuple[int, int] = (1, 1)) -> int:
+    """This process's share of the cores, as far as memory allows frames of that size to be decoded at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(min(share, MOST_THREADS, DECODED_PIXELS // (size[0] * size[1])), 1)
+
+
+def read_ahead(read: Callable[[int], V], times: Iterable[int], size: tuple[int, int] = (1, 1)) -> Iterator[V]:
+    """`read` of each frame in order, with the next few under way on other threads."""
+    threads = reading_threads(size)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[V]] = deque()
+        for t in times:
+            pending.append(pool.submit(read, t))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def frames_kept(size: tuple[int, int]) -> int:
-    """How many frames to keep in memory: enough for several threads on neighbouring ones, fewer if they are large."""
-    return min(max(KEPT_PIXELS // (size[0] * size[1]), 3), 12)
+    """How many frames to keep in memory: enough for the threads on neighbouring ones, and more if they are small."""
+    return max(reading_threads(size) + 2, min(KEPT_PIXELS // (size[0] * size[1]), 12))
 
 
-def frames_spilled(size: tuple[int, int], extra: int = 0) -> int:
-    """How many frames may wait on disk, with `extra` bytes a pixel beyond the usual. Any others are read again."""
+def spill_room() -> int:
+    """The bytes that a shot may take in the temporary folder."""
     try:
-        room = min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE)
+        return int(min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE))
     except OSError:  # no folder can be written to
         return 0
-    return min(SPILL_FRAMES, int(room // ((PIXEL_BYTES + extra) * size[0] * size[1])))
 
 
-def spilled(
-    function: Callable[..., Any], size: tuple[int, int], slots: int, count: int = 1, **fixed: int
-) -> Cache[Any]:
-    """A Cache with a Spill of `slots` behind it, for a function that gives one array, or a tuple of `count`."""
-    compute, spills = partial(weakly(function), **fixed), [Spill(slots) for _ in range(count)]
-
-    def fetch(t: int) -> Any:
-        arrays = [spill.get(t) for spill in spills]
-        if any(array is None for array in arrays):
-            arrays = [compute(t)] if count == 1 else list(compute(t))
-            with suppress(OSError):  # a full disk costs time, not the run
-                for spill, array in zip(spills, arrays, strict=True):
-                    spill.put(t, np.asarray(array))
-        return arrays[0] if count == 1 else tuple(arrays)
-
-    return Cache(fetch, frames_kept(size))
+def frames_spilled(size: tuple[int, int]) -> int:
+    """How many of a video's decoded frames may wait on disk. Any others are decoded again."""
+    return min(SPILL_FRAMES, int(spill_room() * PICTURES_SHARE // (4 * size[0] * size[1])))

@@ -4,6 +4,7 @@
 because they work on the CPU, a frame a thread, and OpenCV is fast there and frees the GIL.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+BAND_PIXELS = 1 << 17  # few enough for the steps of a formula to stay in the processor's cache
 SQUARE = np.ones((3, 3), np.uint8)
 AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y])  # the eight neighbours
 
@@ -21,6 +23,21 @@ AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y])  #
 def axes(height: int, width: int, stride: int = 1) -> tuple[Array, Array]:
     """The x [1,W] and y [H,1] of every stride-th pixel."""
     return np.arange(0, width, stride, dtype=np.float32)[None], np.arange(0, height, stride, dtype=np.float32)[:, None]
+
+
+def bands(shape: tuple[int, ...]) -> list[slice]:
+    """Runs of rows that cover a field."""
+    rows = max(BAND_PIXELS // shape[-1], 1)
+    return [slice(top, min(top + rows, shape[-2])) for top in range(0, shape[-2], rows)]
+
+
+def by_bands(function: Callable[[Array], Array], field: Array, reach: int) -> Array:
+    """`function` of a field [H,W], where each pixel's result depends on those within `reach` of it."""
+    parts = []
+    for band in bands(field.shape):
+        top = max(band.start - reach, 0)
+        parts.append(function(field[top : band.stop + reach])[band.start - top : band.stop - top])
+    return np.concatenate(parts)
 
 
 def targets(flow: Array, stride: int = 1) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """What a layout's reader gives: the passes that its files hold, in our conventions, with nothing derived."""
 
 import logging
+import time
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -51,6 +52,14 @@ class Source:
         self.found: dict[str, str] = {}  # where each pass is, for people
         self.unused: dict[str, str] = {}  # passes that were left, each with any way to have it used
         self.notes: dict[str, str] = {}  # what was repaired or assumed, by topic
+        self.warnings: dict[str, str] = {}  # those of the notes that were logged
+        self.opened = time.time()
+
+    def warn(self, topic: str, text: str) -> None:
+        """Once for each topic."""
+        if topic not in self.warnings:
+            self.notes[topic] = self.warnings[topic] = text
+            logger.warning("%s: %s", self.name, text)
 
     def depth(self, t: int) -> Array:
         raise NotImplementedError
@@ -106,9 +115,8 @@ class Source:
         middle = np.array(self.size)[:, None] / 2
         scenery = travel and (travel.surrounds or np.abs(homography_flow(travel.sky, *middle)).max() < 10 * STILL)
         told = scenery or (turned is not None and error < UNSEEN_TURN)
-        if not told and np.array_equal(sky, np.eye(3)) and "still sky" not in self.notes:
-            self.notes["still sky"] = STILL_SKY + self.sky_remedy
-            logger.warning("%s: %s", self.name, self.notes["still sky"])
+        if not told and np.array_equal(sky, np.eye(3)):
+            self.warn("still sky", STILL_SKY + self.sky_remedy)
         return sky
 
 

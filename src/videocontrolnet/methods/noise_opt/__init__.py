@@ -36,7 +36,12 @@ def frames(job: Job, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     if job.settings.epochs is not None:
         recipe = replace(recipe, epochs=job.settings.epochs)
     steps = optimised_steps(job, recipe)
-    keys = keyframes(len(job.shot), job.settings.every, job.survey.cuts)
+    times = range(len(job.shot))
+    if recipe.warm:
+        job.share_survey()
+    else:
+        job.read(times)
+    keys = keyframes(len(times), job.settings.every, list(filter(job.depth_ranges.cut, times)))
     _optimise(job, recipe, steps, keys)
     optimised = state_name(len(stored_curve(job)))
     noise_weight = 1.0 if job.settings.strength == 1 and len(steps) == len(job.painter.steps) else steps[0].spread

@@ -44,7 +44,9 @@ def given_picture(shot: Shot, path: str) -> Tensor:
 
 @torch.no_grad()
 def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -> Iterator[tuple[int, Tensor]]:
-    job.team.first(lambda: None if STORED in job.store else _prepare(job, parameters))
+    if not job.team.first(lambda: STORED in job.store):
+        job.share_survey()
+        job.team.first(lambda: _prepare(job, parameters))
     plan = Plan.load(job.store)  # so that every rank and every resumed run has the same one to the last bit
     keyframing = Keyframing(job, plan, parameters)
     keyframing.make(plan.waves(wanted))

@@ -1,7 +1,7 @@
 """Adding the passes that a render needs and a shot lacks."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from typing import Any
 
@@ -128,7 +128,7 @@ class _Completed(Shot):
         return self._shot.cut(t)
 
     def depth(self, t: int) -> Tensor:
-        return self._depth(t)[:: self._stride, :: self._stride].contiguous()
+        return torch.from_numpy(np.ascontiguousarray(self._depth(t).numpy()[:: self._stride, :: self._stride]))
 
     def normal(self, t: int) -> Tensor:
         if "normal" not in self._added:
@@ -154,6 +154,19 @@ class _Completed(Shot):
 
     def camera(self, t: int) -> Camera | None:
         return self._shot.camera(t)
+
+    def release(self) -> None:
+        self._shot.release()
+
+    def reading(self) -> str | None:
+        return None if "depth" in self._added else self._shot.reading()
+
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return self._shot.warnings
+
+    def warn(self, topic: str, text: str) -> None:
+        self._shot.warn(topic, text)
 
     def thinned(self, stride: int) -> Shot:
         if stride == 1:

@@ -1,6 +1,7 @@
 """The Shot over any layout's Source: it derives the motion, visibility and cuts that the files do not hold."""
 
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import combinations
 
 import cv2
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from videocontrolnet.geometry.exposure import exposure
 from videocontrolnet.geometry.warping import stride_for
-from videocontrolnet.readers.cache import Cache, frames_kept, frames_spilled, spilled
+from videocontrolnet.output.kept import settled
+from videocontrolnet.readers.cache import PICTURES_SHARE, Cache, Window, frames_kept, spill_room, weakly
 from videocontrolnet.readers.derive.estimators import (
     WORKING_PIXELS,
     Estimator,
@@ -22,6 +24,7 @@ from videocontrolnet.readers.derive.repair import invert
 from videocontrolnet.readers.derive.visibility import NEARER, TOLERANCE, Arrivals
 from videocontrolnet.readers.fields import Array, fill_holes, rescale, rescale_flow, size_within
 from videocontrolnet.readers.source import FLOW, Source
+from videocontrolnet.readers.stash import Stash
 from videocontrolnet.settings import ShotSettings
 from videocontrolnet.shot import Camera, Motion, Shot, Surface
 
@@ -43,13 +46,14 @@ class DerivedShot(Shot):
         self.passes = PASSES & set(source.found)
         self.exact_flow = "flow" in source.found or len(self) == 1
         self.exact_depth, self.pixel_aspect = source.exact_depth, source.pixel_aspect
-        slots = frames_spilled(self.size, 4 * len(self.passes & {"alpha", "object_index"}))
-        self._depth = spilled(source.depth, self.size, slots)
-        self._alpha = spilled(source.alpha, self.size, slots)
-        self._object_index = spilled(source.object_index, self.size, slots)
-        self._flow = {step: spilled(self._read_flow, self.size, slots, 2, step=step) for step in FLOW}
-        self._visible = {step: spilled(self._see, self.size, slots, step=step) for step in FLOW}
-        self._estimated = Cache(self._estimate_pair, frames_kept(self.size))
+        self._stash, keep = Stash(int(spill_room() * (1 - PICTURES_SHARE))), frames_kept(self.size)
+        self._depth, self._alpha, self._object_index = (
+            Window(partial(_stashed, self._stash, name, getattr(source, name)), keep)
+            for name in ("depth", "alpha", "object_index")
+        )
+        self._flow = {step: Window(partial(weakly(self._whole_flow), step=step), keep) for step in FLOW}
+        self._thin_flow, self._visible = Cache(self._find_thin_flow, 2 * keep), Cache(self._find_visible, 2 * keep)
+        self._estimated = Window(self._estimate_pair, keep)
         small = size_within(source.size, THUMBNAIL_PIXELS)
         self._thumbnail = thumbnail = Cache(lambda t: rescale(source.planes(t)[:3], small), 4 * FLASH_FRAMES)
         self._brightness = Cache(lambda t: float(thumbnail(t).mean()), None)
@@ -72,15 +76,14 @@ class DerivedShot(Shot):
         flow = self.flow(t, step, stride)
         if self.cut(min(t, t + step)):
             return Motion(flow, torch.from_numpy(np.zeros(flow.shape[1:], bool)))
-        return Motion(flow, torch.from_numpy(self._visible[step](t) if stride == 1 else self._see(t, step, stride)))
+        return Motion(flow, torch.from_numpy(self._visible((t, step, stride))))
 
     def flow(self, t: int, step: int = 1, stride: int = 1) -> Tensor:
         if not 0 <= min(t, t + step) < len(self) - 1:
             raise IndexError(f"{self.name} has no motion from t = {t} to {t + step}")
         if self.cut(min(t, t + step)):
             return torch.from_numpy(np.zeros((2, *(-(-side // stride) for side in self.size[::-1])), np.float32))
-        flow = self._flow[step](t)[0]
-        return torch.from_numpy(flow if stride == 1 else flow[:, ::stride, ::stride] / stride)
+        return torch.from_numpy(self._thin_flow((t, step, stride)))
 
     def cut(self, t: int) -> bool:
         if not 0 <= t < len(self) - 1:
@@ -128,6 +131,22 @@ class DerivedShot(Shot):
     def thinned(self, stride: int) -> Shot:
         return self if stride == 1 else _Thinned(self, stride)
 
+    @property
+    def warnings(self) -> Mapping[str, str]:
+        return self.source.warnings
+
+    def warn(self, topic: str, text: str) -> None:
+        self.source.warn(topic, text)
+
+    def reading(self) -> str | None:
+        source = self.source
+        return repr((self.settings, source.layout, source.found)) if settled(self.files, source.opened) else None
+
+    def release(self) -> None:
+        for held in (*vars(self).values(), *self._flow.values(), *vars(self.source).values()):
+            if isinstance(held, Cache):
+                held.release()
+
     @cached_property
     def _estimate(self) -> Estimator:
         return flow_estimator(self.settings.flow, quick=True)
@@ -137,10 +156,13 @@ class DerivedShot(Shot):
         if not self.exact_flow:
             _ = self._estimate
 
-    def _estimate_pair(self, t: int) -> tuple[Array, Array]:
-        first, last = self._bridge(t)
-        forward, backward = estimate_both_ways(self._estimate, *(self.source.planes(k)[:3] for k in (first, last)))
-        return forward / (last - first), backward / (last - first)
+    def _estimate_pair(self, t: int) -> Sequence[Array]:
+        def estimate() -> list[Array]:
+            first, last = self._bridge(t)
+            flows = estimate_both_ways(self._estimate, *(self.source.planes(k)[:3] for k in (first, last)))
+            return [flow / (last - first) for flow in flows]
+
+        return self._stash.fetch(("estimate", t), estimate)
 
     def _find_bridge(self, t: int) -> tuple[int, int]:
         """The frames whose pictures show the motion from t to t + 1: those two, or the two around a flash."""
@@ -154,6 +176,27 @@ class DerivedShot(Shot):
                     return first, last
         return t, t + 1
 
+    def _find_thin_flow(self, key: tuple[int, int, int]) -> Array:
+        """Only the flow that was asked for is stashed, since a thin one takes a fraction of the room."""
+        t, step, stride = key
+        if stride > 1:
+            return self._stash.fetch(("flow", *key), lambda: [self._flow[step](t)[0][:, ::stride, ::stride] / stride])[
+                0
+            ]
+        whole = self._flow[step](t)
+        if self.exact_flow:
+            self._stash.put(("flow", *key), whole)
+        return whole[0]
+
+    def _find_visible(self, key: tuple[int, int, int]) -> Array:
+        return self._stash.fetch(("visible", *key), lambda: [self._see(*key)])[0]
+
+    def _whole_flow(self, t: int, step: int) -> Sequence[Array]:
+        key = ("flow", t, step, 1)
+        if self.exact_flow and FLOW[step] not in self.source.found:  # inverting is slow
+            return self._stash.fetch(key, lambda: self._read_flow(t, step))
+        return self._stash.get(key) or self._read_flow(t, step)
+
     def _read_flow(self, t: int, step: int) -> tuple[Array, Array]:
         """Flow with no holes, and where it is known."""
         if not self.exact_flow:
@@ -163,7 +206,7 @@ class DerivedShot(Shot):
         else:
             flow, known = self._flow[1](t - 1)
             return invert(flow, np.where(known, self._rank(t - 1, flow), np.float32(-1)))
-        known = np.isfinite(flow[0] + flow[1])
+        known = np.isfinite(flow[0]) & np.isfinite(flow[1])
         return fill_holes(flow, known), known
 
     def _rank(self, t: int, flow: Array) -> Array:
@@ -227,6 +270,10 @@ class DerivedShot(Shot):
 
     def _share_matched(self, t: int) -> float:
         return _share_alike(*map(self._thumbnail, self._bridge(t)))
+
+
+def _stashed(stash: Stash, name: str, read: Callable[[int], Array], t: int) -> Array:
+    return stash.fetch((name, t), lambda: [read(t)])[0]
 
 
 def _share_alike(picture: Array, other: Array) -> float:

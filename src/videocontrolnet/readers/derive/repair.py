@@ -13,6 +13,8 @@ from videocontrolnet.readers.fields import (
     SQUARE,
     Array,
     axes,
+    bands,
+    by_bands,
     fill_holes,
     flat_index,
     in_picture,
@@ -35,7 +37,7 @@ class Donors(NamedTuple):
 
 def outline_donors(depth: Array) -> Donors:
     near = 1 / depth
-    rim = outlines(near)
+    rim = by_bands(outlines, near, 1)
     index, x, y = where(rim & (near > 0))
     near, rim = near.ravel(), rim.ravel()
     own = near[index]
@@ -57,10 +59,10 @@ def mend_outlines(flow: Array, donors: Donors) -> None:
 
 def move_sky(flow: Array, sky: Array, homography: Array) -> None:
     """Give the pixels of a mask a homography's motion, in place."""
-    rows = np.flatnonzero(sky.any(1))
-    if len(rows):
-        band, (x, y) = slice(rows[0], rows[-1] + 1), axes(*sky.shape)
-        np.copyto(flow[:, band], homography_flow(homography, x, y[band]), where=sky[band])
+    x, y = axes(*sky.shape)
+    for band in bands(sky.shape):
+        if sky[band].any():
+            np.copyto(flow[:, band], homography_flow(homography, x, y[band]), where=sky[band])
 
 
 def steady_flat_areas(flow: Array, back: Array, picture: Array, other: Array) -> Array:

@@ -11,6 +11,7 @@ SPEED_SHARE = 0.03  # of the way, added to that
 HALF_COVERED, BRUSHED = 0.5, 0.15  # shares of the four pixels around a point
 CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.int32)[..., None]
 NEARER = 0.9  # a depth less than this share of another is a different surface, in front
+SPARSE = 6  # from this stride on, it is quicker to pick the other frame's pixels than to work on all of them
 
 
 class Arrivals:
@@ -51,7 +52,7 @@ class Arrivals:
         seen = self.returns(back, tolerance)
         if depths is not None:
             near = 1 / self.thin(depths[0])
-            nearer = self._nearer_edge(near, 1 / depths[1])
+            nearer = self._nearer_edge(near, depths[1])
             seen &= ~nearer
         index, x, y = where(~seen & self.inside())
         corners, weights = self._corners(self._x.ravel()[index], self._y.ravel()[index])
@@ -102,13 +103,29 @@ class Arrivals:
         """The greatest change of a channel along the flow. The paper's appendix thresholds this for occlusion."""
         return np.abs(self.there(other[:3], False) - self.thin(colour[:3])).max(0)
 
-    def _nearer_edge(self, near: Array, other: Array) -> Array:
+    def _nearer_edge(self, near: Array, depth: Array) -> Array:
         """Where the other frame's inverse depth is greater and bends, which it does not on a plane that approaches."""
-        found, bend = self.there(other, False), self.there(np.abs(cv2.Laplacian(other, cv2.CV_32F)), False)
-        return (found > (1 + JUMP / 2) * near) & (bend > JUMP / 2 * found)
+        if self._stride < SPARSE:
+            other = 1 / depth
+            found, bend = self.there(other, False), self.there(np.abs(cv2.Laplacian(other, cv2.CV_32F)), False)
+            return (found > (1 + JUMP / 2) * near) & (bend > JUMP / 2 * found)
+        corners, weights = self._corners(self._x.ravel(), self._y.ravel())
+        found = (weights / depth.ravel()[corners]).sum(0)
+        nearer = found > (1 + JUMP / 2) * near.ravel()
+        bend = (weights[:, nearer] * _bend(depth, corners[:, nearer])).sum(0)
+        nearer[nearer] = bend > JUMP / 2 * found[nearer]
+        return nearer.reshape(near.shape)
 
     def _corners(self, x: Array, y: Array) -> tuple[Array, Array]:
         """[4,N] the flat indices of the pixels around positions, and their bilinear weights."""
         x, y = x.clip(0, self._shape[1] - 1), y.clip(0, self._shape[0] - 1)
         columns, rows = x.astype(np.int32) + CORNERS[0], y.astype(np.int32) + CORNERS[1]
         return flat_index(columns, rows, self._shape), (1 - np.abs(x - columns)) * (1 - np.abs(y - rows))
+
+
+def _bend(depth: Array, index: Array) -> Array:
+    """The size of the inverse depth's Laplacian at flat indices. Edges are mirrored, as OpenCV's are."""
+    y, x = np.divmod(index, depth.shape[1])
+    rows, columns = (np.pad(np.arange(side), 1, "reflect") for side in depth.shape)
+    around = sum(1 / depth[rows[y + 1 + dy], columns[x + 1 + dx]] for dx, dy in ((-1, 0), (1, 0), (0, -1), (0, 1)))
+    return np.abs(around - 4 / depth[y, x])

@@ -3,13 +3,13 @@
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import stride_for
-from videocontrolnet.readers.cache import Cache, frames_kept
+from videocontrolnet.readers.cache import Cache, Window, frames_kept
 from videocontrolnet.readers.derive.calibration import fit_travel, scenery_turn
 from videocontrolnet.readers.derive.cameras import Lens, to_camera_axes
 from videocontrolnet.readers.derive.depth_checks import Scatter
@@ -57,6 +57,21 @@ class _Pair(NamedTuple):
     stalled: int = 0  # the direction in which the vectors lack the camera's motion
 
 
+def _as_flow(vector: list[Array], step: int) -> tuple[Array, Array | np.bool]:
+    """Half of Vector, with NaN where it is not known, and where it is.
+
+    Blender has y up, and both halves point back in time: XY to the previous frame, ZW from the next.
+    """
+    flow = np.empty((2, *vector[0].shape), np.float32)
+    for plane, channel, sign in zip(flow, vector[1 + step : 3 + step], (-step, step), strict=True):
+        np.multiply(channel, np.float32(sign), out=plane)
+    if flow.min() > -1e9 and flow.max() < 1e9:
+        return flow, np.True_
+    known = (np.abs(flow) < 1e9).all(0)
+    flow[:, ~known] = np.nan
+    return flow, known
+
+
 class BlenderSource(Source):
     sky_remedy = "enable View Layer > Passes > Data > Position, or render with the extension, which writes camera.json."
 
@@ -76,10 +91,10 @@ class BlenderSource(Source):
         own = {role: each for role, each in surface.items() if surface["rest"].beside(self._anchor)}
         self._together = {role: each for role, each in (passes | own).items() if each.sequence in data}
         keep = frames_kept(self.size)
-        self._frame = Cache(self._decode, keep)
-        self._depth = Cache(self._read_depth, keep)
+        self._frame = Window(self._decode, keep)
+        self._depth = Window(self._read_depth, keep)
         self._planes = Cache(self._read_planes, 2)
-        self._donors = Cache(self._find_donors, keep)
+        self._donors, self._scatter = Window(self._find_donors, keep), Window(self._find_scatter, keep)
         self._pair, self._sky = Cache(self._judge, None), Cache(self._fit_sky, None)
         self._lens = Lens(self, self._cameras.views, settings.focal, self._given)
         if self._transparent():
@@ -98,7 +113,7 @@ class BlenderSource(Source):
         first, flow = min(t, t + step), self._vectors(t, step)
         if self._pair(first).stalled == step:
             return np.where(np.hypot(*flow) < STILL, self._camera_motion(t, step), flow)
-        sky = np.isinf(self.depth(t))
+        flow, sky = flow.copy(), np.isinf(self.depth(t))
         if sky.any() and not self._sky_moves(flow, sky) and not self._pair(first).stalled:
             homography = self._sky(first)
             move_sky(flow, sky, homography if step == 1 else np.linalg.inv(homography))
@@ -190,24 +205,28 @@ class BlenderSource(Source):
     def _file(self, t: int, role: str) -> Path:
         return self._passes[role].sequence.files[self.numbers[t]]
 
-    def _decode(self, t: int) -> dict[str, list[Array]]:
-        return read_roles(self._together, self.numbers[t])
+    def _decode(self, t: int) -> dict[str, Any]:
+        """Each role's channels. Those that are used together are made one array here, once, and must not be changed."""
+        frame: dict[str, Any] = read_roles(self._together, self.numbers[t])
+        for role in frame.keys() & {"normal", "position"}:
+            frame[role] = np.stack(frame[role][:3], dtype=np.float32)
+        if "vector" in frame:
+            frame["vector"] = {step: _as_flow(frame["vector"], step) for step in (1, -1)}
+        return frame
 
     def _field(self, t: int, role: str) -> Array:
-        return np.stack(self._frame(t)[role][:3], dtype=np.float32)
+        return self._frame(t)[role]
 
     def _given(self, t: int, role: str) -> Array | None:
         return self._field(t, role) if role in self._passes else None
 
     def _vectors(self, t: int, step: int) -> Array:
-        """Blender has y up, and both halves point back in time: XY to the previous frame, ZW from the next."""
-        flow = np.stack(self._frame(t)["vector"][1 + step : 3 + step], dtype=np.float32)
-        flow[int(step < 0)] *= -1
-        if not (flow.min() > -1e9 and flow.max() < 1e9):
-            known = (np.abs(flow) < 1e9).all(0)
-            check_nan(known, self._file(t, "vector"), "Render that frame again.")
-            flow[:, ~known] = np.nan
+        flow, known = self._frame(t)["vector"][step]
+        check_nan(known, self._file(t, "vector"), "Render that frame again.")
         return flow
+
+    def _find_scatter(self, t: int) -> Scatter:
+        return Scatter(self.depth(t))
 
     def _find_donors(self, t: int) -> Donors:
         return outline_donors(self.depth(t))
@@ -225,9 +244,10 @@ class BlenderSource(Source):
 
     def _transparent(self) -> bool:
         """Whether there is an alpha that may matter. An opaque sky shows that the film is not transparent."""
-        if "colour" not in self._passes or len(planes := self.planes(0)) < 4:
+        colour = self._passes.get("colour")
+        if colour is None or len(colour.channels or self.planes(0)) < 4:
             return False
-        return bool(planes[3].min() < 0.99 or np.isfinite(self.depth(0)).all())
+        return bool(self.alpha(0).min() < 0.99 or np.isfinite(self.depth(0)).all())
 
     def _read_depth(self, t: int) -> Array:
         values = self._frame(t)["depth"]
@@ -262,10 +282,10 @@ class BlenderSource(Source):
     def _defocused(self, t: int, flow: Array | None = None) -> bool:
         if self._coarse:
             return False
-        scatter, normal = Scatter(self.depth(t)), self._given(t, "normal")
+        scatter, normal = self._scatter(t), self._given(t, "normal")
         if normal is not None and scatter.belies(normal):
             return True
-        return flow is not None and scatter.stays(Scatter(self.depth(t + 1)), flow)
+        return flow is not None and scatter.stays(self._scatter(t + 1), flow)
 
     def _judge(self, t: int) -> _Pair:
         flows = {1: self._vectors(t, 1), -1: self._vectors(t + 1, -1)}

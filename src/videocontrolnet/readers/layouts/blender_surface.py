@@ -1,6 +1,5 @@
 """The surface passes: the AOVs vcn_rest and vcn_object, in a Blender render's own files or in surface/ beside them."""
 
-import logging
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.readers.cache import Cache, frames_kept
+from videocontrolnet.readers.cache import Window, frames_kept
 from videocontrolnet.readers.derive.surface_checks import follows, is_averaged, misplaced, same_depth, was_half
 from videocontrolnet.readers.derive.visibility import Arrivals
 from videocontrolnet.readers.fields import Array
@@ -36,8 +35,6 @@ OTHER_SCENE = (
 UNVERIFIED = "The surface passes have no Depth beside them, so only their motion is held against the shot. Enable Z."
 NO_COUNT = "vcn_rest has no alpha, so its points are wrong behind transparent surfaces. Save it as RGBA."
 
-logger = logging.getLogger(__name__)
-
 
 class SurfaceFiles:
     """`passes` has the roles rest and object, and may have count and, if the files are not the shot's own, depth.
@@ -57,8 +54,8 @@ class SurfaceFiles:
         self._shot, self._passes, self._decoded = weakref.proxy(shot), passes, decoded
         self._apart = not passes["rest"].beside(anchor)
         self._tolerance = COARSE_TOLERANCE if coarse or ("depth" in passes and passes["depth"].coarse) else TOLERANCE
-        self._named = Cache(self._read, 3)
-        self._verified = Cache(self._verify, frames_kept(shot.size))
+        self._named = Window(self._read, frames_kept(shot.size))
+        self._verified = Window(self._verify, frames_kept(shot.size))
         self.files = self._check_files(anchor)
         if self._apart and "depth" not in passes:
             shot.notes["surface depth"] = UNVERIFIED
@@ -151,9 +148,9 @@ class SurfaceFiles:
         cause = f"{what} disagrees on {share:.0%} of the surfaces"
         if share > MOST_DISAGREEING:
             raise InputError(OTHER_SCENE.format(file=self._file(t), number=self._shot.numbers[t], cause=cause))
-        if share > NOTICEABLE and "surface" not in self._shot.notes:
-            self._shot.notes["surface"] = note = (
+        if share > NOTICEABLE:
+            self._shot.warn(
+                "surface",
                 f"In frame {self._shot.numbers[t]} of the surface passes, {cause}, which are left out. "
-                "If the scene has changed, render them again."
+                "If the scene has changed, render them again.",
             )
-            logger.warning("%s: %s", self._shot.name, note)

@@ -126,15 +126,15 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
     with temporary_room("the preview's work"), tempfile.TemporaryDirectory() as folder:
         first = replace(settings, root=frame) if painting else settings
         job = Job(completed, model, first, Store(Path(folder)), report=renderer.report, transparent=True)
-        survey, plan = job.survey, plan_for(job) if painting else None
+        plan = plan_for(job) if painting else None
         if frame is None:
             frame = shot.numbers[min(max(plan.root, times[0]), times[-1]) if plan else times[len(times) // 2]]
             _checked_times(shot, settings, frame)
         t, planning, looks, costs = shot.index(frame), perf_counter() - began, list[Look](), []
         for each in tries:
             job.report(Progress("Sampling looks", len(looks), len(tries)))
-            job = replace(job, settings=replace(each, root=frame) if painting else each)
-            job.survey, began = survey, perf_counter()
+            job = job.but(prompt=each.prompt, seed=each.seed, root=frame if painting else each.root)
+            began = perf_counter()
             picture = (free_picture(job, t) if painting else sample_frames(job, [t])[0]).cpu()
             costs.append(perf_counter() - began)
             looks.append(Look(job.settings, keeper(t, picture)))

@@ -42,7 +42,7 @@ class Stash:
             self.put(key, arrays := make())
         return arrays
 
-    def get(self, key: Hashable) -> list[Array] | None:
+    def get(self, key: Hashable) -> Sequence[Array] | None:
         with self._lock:
             if self._file is None or key not in self._places:
                 return None

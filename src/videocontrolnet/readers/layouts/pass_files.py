@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.readers.cache import Window, frames_kept
+from videocontrolnet.readers.cache import Cache, Window, frames_kept
 from videocontrolnet.readers.derive.calibration import fit_travel
 from videocontrolnet.readers.derive.cameras import Lens
 from videocontrolnet.readers.derive.projection import Viewpoint, homography_flow, rigid_flow, sky_homography
@@ -70,7 +70,8 @@ class PassFiles(Source):
         self.pixel_aspect = pixel_aspect(self.file("colour", 0) if "colour" in passes else self.files[0])
         self.lens = Lens(self, views, focal)
         keep = frames_kept(self.size)
-        self._depth, self._hidden = Window(self._read_depth, keep), Window(self.read_hidden, keep)
+        self._depth: Cache[Array] = Window(self._read_depth, keep)
+        self._hidden = Window(self.read_hidden, keep)
         if "colour" in passes:
             self._pictures = ImageFiles(passes["colour"], self.channels.get("colour", ()), self.size)
             self.found |= {"alpha": self.found["colour"]} if len(self.planes(0)) > 3 else {}

@@ -15,14 +15,17 @@ from tests.readers.clips import (
     TO_P3,
     TO_XYZ,
     chart,
+    greys,
     linear,
     p3_profile,
     patches,
+    shown,
     srgb,
     texture,
     write_video,
 )
 from tests.readers.samples import write_exr, write_png
+from videocontrolnet import InputError
 from videocontrolnet.readers.files.pictures import open_pictures, read_picture
 
 LIGHT = linear(COLOURS)
@@ -176,3 +179,17 @@ def test_the_sample_files(shared):
     assert (len(webp), webp.fps, len(gif), gif.fps) == (6, 24, 73, 25)
     assert len({frame.numpy().tobytes() for frame in gif}) == 24
     assert open_pictures(inputs / "webm_alpha/clip.webm").planes(3)[3].min() == 0
+
+
+@pytest.mark.parametrize("marked", ["by its tag", "in its frames"])
+@pytest.mark.parametrize("base", ["", ":colormatrix=bt709:transfer=bt709"], ids=["profile 5", "profile 8"])
+def test_dolby_vision_is_refused_only_without_an_ordinary_base_layer(tmp_path, marked, base):
+    file = tmp_path / ("clip.mp4" if marked == "by its tag" else "clip.hevc")
+    write_video(file, greys(1), "libx265", options={"x265-params": "log-level=none" + base})
+    data, metadata = file.read_bytes(), b"\0\0\1\x7c\x01\x19\x08\x09\x80"  # Dolby's is in units of type 62
+    file.write_bytes(data.replace(b"hev1", b"dvhe") if marked == "by its tag" else data + metadata)
+    if base:
+        assert shown(open_pictures(file), 0) == 0
+    else:
+        with pytest.raises(InputError, match=r"Dolby Vision.*Export"):
+            open_pictures(file)

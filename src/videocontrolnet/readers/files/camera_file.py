@@ -10,6 +10,7 @@ import numpy as np
 from videocontrolnet.errors import InputError
 from videocontrolnet.readers.derive.projection import Viewpoint
 from videocontrolnet.readers.fields import Array
+from videocontrolnet.readers.files.sequences import entries
 
 NAME = "camera.json"
 VERSION = 1
@@ -24,17 +25,21 @@ class CameraFile(NamedTuple):
 
 def read_camera_file(*folders: Path) -> CameraFile:
     """From the first of the folders that has one; empty if none has."""
-    file = next((folder / NAME for folder in folders if (folder / NAME).is_file()), None)
+    named = (folder / name for folder in folders for name in sorted(entries(folder)[1], key=NAME.__ne__))
+    file = next((each for each in named if each.name.lower() == NAME), None)
     if file is None:
         return CameraFile((), None, {}, {})
     try:
         record = json.loads(file.read_bytes())
         if not isinstance(record, dict) or "version" not in record:  # another program's
             return CameraFile((), None, {}, {})
-        if record["version"] != VERSION:
-            raise InputError(f"{file} is of version {record['version']}, and this is read by a newer videocontrolnet.")
+        if str(record["version"]).removesuffix(".0") != str(VERSION):
+            raise InputError(
+                f"{file} is of version {record['version']}, which takes a newer videocontrolnet; upgrade, or rename "
+                "the file if another program wrote it."
+            )
         frames = {int(number): frame for number, frame in record["frames"].items()}
-        fps = Fraction(*record["fps"]) if record.get("fps") else None
+        fps = _rate(record["fps"]) if record.get("fps") else None
         if fps is not None and fps <= 0:
             raise ValueError("the frame rate is not positive")
         clip_ends = {number: float(frame["clip_end"]) for number, frame in frames.items() if frame.get("clip_end")}
@@ -42,6 +47,11 @@ def read_camera_file(*folders: Path) -> CameraFile:
     except (OSError, ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot read {file}: {cause}. Export it again, or remove it.") from error
+
+
+def _rate(given: Any) -> Fraction:
+    """A numerator and a denominator, or one number."""
+    return Fraction(*(Fraction(str(part)) for part in (given if isinstance(given, list) else [given])))
 
 
 def _view(frame: dict[str, Any]) -> Viewpoint:

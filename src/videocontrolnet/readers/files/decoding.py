@@ -23,6 +23,7 @@ CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mxf,gif,apng,flv,asf,ogg,yuv4mpegpipe
 ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave out a WebM's alpha
 FIRST_FIELDS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}  # by FFmpeg's codes for a field order
 UNSPECIFIED = 2  # its code for a colour matrix that the file does not state
+IPT, DOLBY_TAGS = 15, ("dvh1", "dvhe", "dav1")  # its code for Dolby Vision's own matrix, and MP4's for such video
 EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 # A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -111,9 +112,17 @@ def _alike(frame: Any, other: Any) -> bool:
 
 
 def display_of(file: Path, frame: Any) -> Display:
-    """By a video's first frame."""
+    """By a video's first frame. Refuses one that cannot be shown."""
     with opened(file) as (container, stream):
         codec, packet = stream.codec_context.name, next(container.demux(stream))
+        tagged = codec in ("hevc", "av1") and stream.codec_context.codec_tag in DOLBY_TAGS
+    if frame.colorspace in (UNSPECIFIED, IPT) and (
+        tagged or (codec == "hevc" and "DOVI_RPU_BUFFER" in frame.side_data)
+    ):
+        raise InputError(
+            f"{file} is Dolby Vision with no ordinary picture under it (profile 5), so its colours cannot be read. "
+            "Export it as SDR, HDR10 or HLG."
+        )
     if codec in ("png", "apng"):  # PyAV frees such a profile's name twice, so Pillow reads it instead
         (frame,) = filtered([frame], [("sidedata", "mode=delete:type=ICC_PROFILE")])
     profile, matrix = (bytes(frame.side_data.get(kind) or b"") for kind in ("ICC_PROFILE", "DISPLAYMATRIX"))

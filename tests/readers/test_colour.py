@@ -185,9 +185,10 @@ def test_the_sample_files(shared):
 @pytest.mark.parametrize("base", ["", ":colormatrix=bt709:transfer=bt709"], ids=["profile 5", "profile 8"])
 def test_dolby_vision_is_refused_only_without_an_ordinary_base_layer(tmp_path, marked, base):
     file = tmp_path / ("clip.mp4" if marked == "by its tag" else "clip.hevc")
-    write_video(file, greys(1), "libx265", options={"x265-params": "log-level=none" + base})
+    write_video(file, greys(4), "libx265", options={"x265-params": "log-level=none:keyint=1" + base})
     data, metadata = file.read_bytes(), b"\0\0\1\x7c\x01\x19\x08\x09\x80"  # Dolby's is in units of type 62
-    file.write_bytes(data.replace(b"hev1", b"dvhe") if marked == "by its tag" else data + metadata)
+    first = data[: data.find(b"\0\0\0\1\x40", 4)]  # up to the second frame's parameter sets
+    file.write_bytes(data.replace(b"hev1", b"dvhe") if marked == "by its tag" else first + metadata)
     if base:
         assert shown(open_pictures(file), 0) == 0
     else:

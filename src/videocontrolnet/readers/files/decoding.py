@@ -24,6 +24,7 @@ ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave ou
 FIRST_FIELDS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}  # by FFmpeg's codes for a field order
 UNSPECIFIED = 2  # its code for a colour matrix that the file does not state
 IPT, DOLBY_TAGS = 15, ("dvh1", "dvhe", "dav1")  # its code for Dolby Vision's own matrix, and MP4's for such video
+DOLBY_UNIT = b"\x7c\x01\x19\x08\x09"  # how its metadata starts in an HEVC frame, in any container
 EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 # A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -115,10 +116,8 @@ def display_of(file: Path, frame: Any) -> Display:
     """By a video's first frame. Refuses one that cannot be shown."""
     with opened(file) as (container, stream):
         codec, packet = stream.codec_context.name, next(container.demux(stream))
-        tagged = codec in ("hevc", "av1") and stream.codec_context.codec_tag in DOLBY_TAGS
-    if frame.colorspace in (UNSPECIFIED, IPT) and (
-        tagged or (codec == "hevc" and "DOVI_RPU_BUFFER" in frame.side_data)
-    ):
+        dolby = codec in ("hevc", "av1") and stream.codec_context.codec_tag in DOLBY_TAGS
+    if frame.colorspace in (UNSPECIFIED, IPT) and (dolby or (codec == "hevc" and DOLBY_UNIT in bytes(packet))):
         raise InputError(
             f"{file} is Dolby Vision with no ordinary picture under it (profile 5), so its colours cannot be read. "
             "Export it as SDR, HDR10 or HLG."

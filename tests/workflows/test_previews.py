@@ -6,10 +6,12 @@ import pytest
 from PIL import Image
 
 from tests.apps.shells import as_the_shell_reads
-from videocontrolnet import InputError, OutputError, Settings, SettingsError, generate_shot, preview, render
+from tests.shots import Wall
+from videocontrolnet import InputError, OutputError, Settings, SettingsError, generate_shot, open_shot, preview, render
 from videocontrolnet.apps.cli import main
 from videocontrolnet.output.provenance import untouched
 from videocontrolnet.scenes import save_shot
+from videocontrolnet.surfaces import depth_ranges, survey
 
 QUICK = Settings(prompt="brick", steps=2, size=(64, 48))
 
@@ -65,6 +67,28 @@ def test_default_frame_has_the_look_even_in_a_plain_render(shot, mini, tmp_path)
     (file,) = found.save(tmp_path / "looks.png")
     assert np.median(np.abs(pixels(file) - pixels(tmp_path / "out" / f"{found.frame:04}.png"))) <= 1
     assert found.frame in json.loads((tmp_path / "out/run.json").read_text())["used"]["keyframes"]
+
+
+def test_a_large_shot_is_previewed_from_a_few_frames_and_its_render_has_the_look(mini, tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "LARGE", 0)
+    monkeypatch.setattr(depth_ranges, "EVERY_FRAME_PIXELS", 0)
+    shot, read = Wall(60, step=(0.2, 0), zoom=1.005), set()
+    monkeypatch.setattr(shot, "depth", lambda t: read.add(t) or Wall.depth(shot, t) + shot.xy[1] / 10)
+    found = preview(shot, QUICK, model=mini)
+    assert found.frame == 31 and found.frames == 60 and len(read) < 30
+    render(shot, tmp_path / "out", found.looks[0].settings, model=mini, frames=(31, 31))
+    (file,) = found.save(tmp_path / "looks.png")
+    assert np.abs(pixels(file) - pixels(tmp_path / "out" / "0031.png")).max() <= 1
+
+
+def test_a_frame_made_alone_reads_only_the_frames_around_it_but_a_run_meets_every_fault_first(mini, tmp_path):
+    save_shot(Wall(110, step=(0.2, 0), zoom=1.005, size=(32, 20)), tmp_path / "shot")
+    shot = open_shot(tmp_path / "shot")
+    (tmp_path / "shot/flow/0105.npy").write_bytes(b"")
+    render(shot, tmp_path / "alone", QUICK, model=mini, method="framewise", frames=(2, 2))
+    with pytest.raises(InputError, match=r"0105\.npy"):
+        render(shot, tmp_path / "all", QUICK, model=mini, method="framewise")
+    assert [file.name for file in tmp_path.glob("al*/*.png")] == ["0002.png"]
 
 
 def test_saved_pictures_are_marked_and_a_retouched_one_is_kept(looks, tmp_path):

@@ -26,8 +26,10 @@ from videocontrolnet.progress import Progress, Report, ignore
 from videocontrolnet.readers.cache import temporary_room
 from videocontrolnet.settings import ModelSettings, Setting, Settings, ShotSettings
 from videocontrolnet.shot import Shot
+from videocontrolnet.surfaces.survey import is_large
 from videocontrolnet.workflows.keeping import Keeper
 from videocontrolnet.workflows.preview.contact_sheet import contact_sheet
+from videocontrolnet.workflows.preview.excerpt import Excerpt
 from videocontrolnet.workflows.preview.timing import painting_seconds, seconds
 from videocontrolnet.workflows.render import Renderer, check_settings, chosen
 
@@ -99,8 +101,8 @@ def preview(
 ) -> Preview:
     """One frame with each of the prompts and each of the seeds (default: the settings' own).
 
-    `frame` is a number in the source; by default it is the frame that a render would start from. The other arguments
-    are `render`'s.
+    `frame` is a number in the source; by default it is the frame that a render would start from, or the middle one of
+    a large shot. The other arguments are `render`'s.
     """
     settings, model, shot_settings = chosen(settings, model, shot_settings, overrides)
     frame = Setting("frame", int | None).accepted(frame, "frame")
@@ -121,28 +123,48 @@ def try_looks(renderer: Renderer, shot: Shot, tries: Sequence[Settings], frame: 
     settings, painting = tries[0], tries[0].method == "paint"
     frame = settings.root if frame is None else frame
     times = _checked_times(shot, settings, frame)
+    if frame is None and (not painting or is_large(shot)):
+        _checked_times(shot, settings, frame := shot.numbers[times[len(times) // 2]])
     keeper, completed = Keeper(shot, settings), renderer.complete(shot, settings)
     model, began = renderer.load(), perf_counter()
     with temporary_room("the preview's work"), tempfile.TemporaryDirectory() as folder:
         first = replace(settings, root=frame) if painting else settings
         job = Job(completed, model, first, Store(Path(folder)), report=renderer.report, transparent=True)
-        plan = plan_for(job) if painting else None
+        timed = _stand_in(job) if painting else job
+        plan = plan_for(timed) if painting else None
         if frame is None:
-            frame = shot.numbers[min(max(plan.root, times[0]), times[-1]) if plan else times[len(times) // 2]]
-            _checked_times(shot, settings, frame)
-        t, planning, looks, costs = shot.index(frame), perf_counter() - began, list[Look](), []
-        for each in tries:
-            job.report(Progress("Sampling looks", len(looks), len(tries)))
-            job = job.but(prompt=each.prompt, seed=each.seed, root=frame if painting else each.root)
-            began = perf_counter()
-            picture = (free_picture(job, t) if painting else sample_frames(job, [t])[0]).cpu()
-            costs.append(perf_counter() - began)
-            looks.append(Look(job.settings, keeper(t, picture)))
-        job.report(Progress("Sampling looks", len(looks), len(tries)))
-        making = painting_seconds(job, plan, times, picture, min(costs)) if plan else len(times) * min(costs)
-    saving = seconds(lambda: stills.encode(stills.quantise(keeper(t, picture), "png"), None, "png", Mark()))
+            assert plan
+            _checked_times(shot, settings, frame := shot.numbers[min(max(plan.root, times[0]), times[-1])])
+        t, planning = shot.index(frame), (perf_counter() - began) * len(shot) / len(timed.shot)
+        tries = [replace(each, root=frame) if painting else each for each in tries]
+        pictures, cost = _sample(job, tries, t)
+        span = times if timed is job else range(len(timed.shot))
+        making = painting_seconds(timed, plan, span, pictures[-1], cost) / len(span) if plan else cost
+    looks = tuple(Look(each, keeper(t, picture)) for each, picture in zip(tries, pictures, strict=True))
+    saving = seconds(lambda: stills.encode(stills.quantise(keeper(t, pictures[-1]), "png"), None, "png", Mark()))
     inputs = (*shot.files, *keeper.files, *(Path(given.path) for given in settings.picture))
-    return Preview(frame, tuple(looks), len(times), planning + making + len(times) * saving, inputs, shot.pixel_aspect)
+    return Preview(frame, looks, len(times), planning + len(times) * (making + saving), inputs, shot.pixel_aspect)
+
+
+def _stand_in(job: Job) -> Job:
+    """The job to plan and time. No look depends on the plan, so of a large shot a few frames around the root do."""
+    if job.settings.root is None or not is_large(job.shot):
+        return job
+    excerpt = Excerpt(job.shot, job.shot.index(job.settings.root))
+    return replace(job, shot=excerpt, settings=replace(job.settings, picture=(), frames=None))
+
+
+def _sample(job: Job, tries: Sequence[Settings], t: int) -> tuple[list[Tensor], float]:
+    """Each try's picture of frame t, and the least time that one took."""
+    pictures, costs = list[Tensor](), []
+    job.controls([t])  # so that reading the frames around it is not taken for sampling
+    for each in tries:
+        job.report(Progress("Sampling looks", len(pictures), len(tries)))
+        own, began = job.but(prompt=each.prompt, seed=each.seed, root=each.root), perf_counter()
+        pictures.append((free_picture(own, t) if each.method == "paint" else sample_frames(own, [t])[0]).cpu())
+        costs.append(perf_counter() - began)
+    job.report(Progress("Sampling looks", len(pictures), len(tries)))
+    return pictures, min(costs)
 
 
 def _checked_times(shot: Shot, settings: Settings, frame: int | None) -> range:

@@ -1,5 +1,7 @@
 """The `vcn` command: every module of `commands`, with faults turned into messages."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -20,11 +22,14 @@ from videocontrolnet.apps.terminal import LogHandler, explain, say
 from videocontrolnet.errors import VcnError
 
 FAULT, INTERRUPTED = 2, 130  # exit statuses
+FULL_COLLECTION = 300  # collections of the middle generation before one of all
 RESUMABLE = ("render", "batch")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit with its status."""
+    if arguments is None:
+        _spare_collections()
     for stream in (sys.stdout, sys.stderr):
         if os.name == "nt" and isinstance(stream, io.TextIOWrapper):  # redirected, it would have a narrow code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -35,6 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         application()(args=arguments, prog_name="vcn", windows_expand_args=False)
     finally:
         logger.removeHandler(handler)
+
+
+def _spare_collections() -> None:
+    """The libraries make a million objects that all stay, and going through them takes seconds at start and at exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def application() -> typer.Typer:

@@ -12,7 +12,7 @@ from torch import Tensor
 from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import pixel_grid, sample, stride_for
 from videocontrolnet.progress import Progress, Report, ignore
-from videocontrolnet.readers.cache import Spill, temporary_room
+from videocontrolnet.readers.cache import Spill, read_ahead, temporary_room
 from videocontrolnet.readers.derive.calibration import USUAL_FOCAL
 from videocontrolnet.readers.derive.derived_shot import DerivedShot
 from videocontrolnet.readers.derive.projection import intrinsics_for, normals_from_depth
@@ -69,16 +69,17 @@ def estimate_depth(shot: Shot, estimator: Callable[[Tensor], Tensor], report: Re
     thin, store = shot.thinned(stride), Spill(len(shot))
     lines: list[tuple[float, float]] = []
     before = None
-    for t in range(len(shot)):
-        report(Progress("Estimating depth", t, len(shot)))
-        raw = estimator(shot.colour(t)).numpy()
+    frames = read_ahead(lambda t: (shot.colour(t), thin.backward(t) if t else None), range(len(shot)), shot.size)
+    report(Progress("Estimating depth", 0, len(shot)))
+    for t, (colour, back) in enumerate(frames):
+        raw = estimator(colour).numpy()
         raw = np.maximum(raw, 0) / max(np.quantile(raw[::4, ::4], 0.98), 1e-12)
         now = np.ascontiguousarray(rescale(raw, shot.size)[::stride, ::stride])
-        lines.append((1.0, 0.0) if before is None else _alignment(now, before, thin.backward(t)))
+        lines.append((1.0, 0.0) if before is None or back is None else _alignment(now, before, back))
         before = np.where(now > 0, lines[t][0] * now + lines[t][1], np.nan)
         with temporary_room("the estimated depth"):
             store.put(t, raw.clip(max=6e4).astype(np.float16))
-    report(Progress("Estimating depth", len(shot), len(shot)))
+        report(Progress("Estimating depth", t + 1, len(shot)))
 
     def depth(t: int) -> Tensor:
         stored = store.get(t)

@@ -157,10 +157,12 @@ class DerivedShot(Shot):
             _ = self._estimate
 
     def _estimate_pair(self, t: int) -> Sequence[Array]:
+        """In half floats, which are far finer than an estimate, so that twice as many fit in the stash."""
+
         def estimate() -> list[Array]:
             first, last = self._bridge(t)
             flows = estimate_both_ways(self._estimate, *(self.source.planes(k)[:3] for k in (first, last)))
-            return [flow / (last - first) for flow in flows]
+            return [(flow / (last - first)).astype(np.float16) for flow in flows]
 
         return self._stash.fetch(("estimate", t), estimate)
 
@@ -179,14 +181,14 @@ class DerivedShot(Shot):
     def _find_thin_flow(self, key: tuple[int, int, int]) -> Array:
         """Only the flow that was asked for is stashed, since a thin one takes a fraction of the room."""
         t, step, stride = key
-        if stride > 1:
-            return self._stash.fetch(("flow", *key), lambda: [self._flow[step](t)[0][:, ::stride, ::stride] / stride])[
-                0
-            ]
-        whole = self._flow[step](t)
-        if self.exact_flow:
-            self._stash.put(("flow", *key), whole)
-        return whole[0]
+
+        def make() -> Sequence[Array]:
+            whole = self._flow[step](t)
+            return whole if stride == 1 else [whole[0][:, ::stride, ::stride] / stride]
+
+        if not self.exact_flow:  # the estimate is there already
+            return make()[0]
+        return self._stash.fetch(("flow", *key), make)[0]
 
     def _find_visible(self, key: tuple[int, int, int]) -> Array:
         return self._stash.fetch(("visible", *key), lambda: [self._see(*key)])[0]
@@ -200,7 +202,7 @@ class DerivedShot(Shot):
     def _read_flow(self, t: int, step: int) -> tuple[Array, Array]:
         """Flow with no holes, and where it is known."""
         if not self.exact_flow:
-            flow = rescale_flow(self._estimated(min(t, t + step))[step < 0], self.size)
+            flow = rescale_flow(self._estimated(min(t, t + step))[step < 0].astype(np.float32), self.size)
         elif FLOW[step] in self.source.found:
             flow = self.source.flow(t, step)
         else:

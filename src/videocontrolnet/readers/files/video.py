@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import av
+import cv2
 import numpy as np
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.readers.cache import SPILL_FRAMES, Cache, Spill, frames_spilled
+from videocontrolnet.readers.cache import SPILL_FRAMES, Cache, Spill, frames_kept, frames_spilled
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files import decoding
 from videocontrolnet.readers.files.pictures import Pictures, Size, squared
@@ -25,7 +26,6 @@ class Video(Pictures):
     def __init__(self, file: Path, grid: Size | None = None) -> None:
         self.files, self._file = (file,), file
         self._lock = threading.Lock()
-        self._planes = Cache(self._read, 3)
         self._run: Iterator[tuple[int, Any]] = iter(())
         self._position: int | None = None  # of the last frame that the run gave
         with decoding.opened(file) as (container, stream):
@@ -36,6 +36,7 @@ class Video(Pictures):
             self._index(container, stream)
         self.numbers = tuple(range(1, len(self._shown) + 1))
         self._describe(self._decode(0), aspect, grid)
+        self._planes = Cache(self._read, frames_kept(self.size))
 
     def planes(self, t: int) -> Array:
         return self._planes(int(self._shown[t]))
@@ -68,7 +69,8 @@ class Video(Pictures):
             if pixels is None:
                 pixels = self._keep(index, self._decode(index))
         *_, swapped, down, right = self._display
-        return from_display(pixels.transpose((2, 1, 0) if swapped else (2, 0, 1))[:, ::down, ::right])
+        planes = np.stack(cv2.split(pixels))
+        return from_display((planes.swapaxes(1, 2) if swapped else planes)[:, ::down, ::right])
 
     def _decode(self, index: int) -> Any:
         near = self._position is not None and self._position < index <= self._position + SPILL_FRAMES

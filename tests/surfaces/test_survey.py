@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 import torch
 
+from tests.output.rigs import frames_of
 from tests.readers.samples import SHOT
 from tests.shots import Flag, Wall
-from videocontrolnet import generate_shot, open_shot
+from tests.toy_model import ToyModel
+from videocontrolnet import generate_shot, open_shot, render
+from videocontrolnet.datasets import render_dataset
 from videocontrolnet.geometry.controls import steady_ranges
 from videocontrolnet.output import fingerprints, kept
 from videocontrolnet.progress import ignore
 from videocontrolnet.readers import cache
 from videocontrolnet.readers.files import exr
+from videocontrolnet.scenes import save_shot
 from videocontrolnet.surfaces import survey
 from videocontrolnet.surfaces.depth_ranges import DepthRanges
 from videocontrolnet.surfaces.survey import Survey, depth_ranges
@@ -155,6 +159,33 @@ def test_a_kept_survey_repeats_the_warnings_of_reading(folder, caplog):
     with caplog.at_level(logging.WARNING):
         assert not surveyed(folder)[1]
     assert caplog.messages == ["shot: The sky is kept still."] * 2
+
+
+def test_a_plan_serves_other_seeds_and_commands_but_no_other_root(folder, tmp_path):
+    stages = []
+    options = {"model": ToyModel(), "steps": 1, "size": (64, 40), "report": lambda step: stages.append(step.stage)}
+
+    def planned(name, **settings):
+        stages.clear()
+        render(folder, tmp_path / name, **options, **settings)
+        return "Planning" in stages
+
+    assert planned("first") and not planned("again") and not planned("seed", seed=1) and planned("root", root=3)
+    assert np.array_equal(frames_of(tmp_path / "first"), frames_of(tmp_path / "again"))
+
+
+def test_a_data_set_surveys_and_plans_each_shot_once(tmp_path):
+    shots, steps = [tmp_path / kind for kind in ("pan", "drift")], []
+    for shot in shots:
+        save_shot(generate_shot(shot.name, 4, (64, 40)), shot)
+    options = {"model": ToyModel(), "steps": 1, "size": (64, 40)}
+    *_, last = render_dataset(shots, tmp_path / "set", seeds=[0, 1], report=steps.append, **options)
+    assert [step.stage for step in steps if step.stage in ("Reading", "Planning") and not step.done] == [
+        *("Reading", "Planning") * 2
+    ]
+    assert np.array_equal(
+        frames_of(last.item.out), frames_of(render(shots[1], tmp_path / "one", seed=1, **options).path)
+    )
 
 
 def test_the_cache_drops_what_was_used_longest_ago(folder, monkeypatch):

@@ -15,6 +15,7 @@ from videocontrolnet.errors import ModelError
 from videocontrolnet.geometry.controls import control_image
 from videocontrolnet.geometry.filling import enlarge
 from videocontrolnet.geometry.warping import resize
+from videocontrolnet.methods.recall import Recall
 from videocontrolnet.models.devices import out_of_memory
 from videocontrolnet.output.store import Store
 from videocontrolnet.painters.latent import LatentPainter
@@ -47,14 +48,17 @@ class Job:
     finished: Mapping[int, Callable[[], Tensor]] = field(default_factory=dict)  # by t, frames that ours must go on from
     used: dict[str, Any] = field(default_factory=dict)  # what was chosen, for the run record
     flow_stride: int | None = 1  # at which the survey leaves the forward flow at hand for compositing
+    recall: Recall = field(default_factory=Recall)  # shared by the runs of this shot
 
-    @cached_property
+    @property
     def survey(self) -> Survey:
-        return Survey(self.shot, self.report, flow_stride=self.flow_stride)
+        if self.recall.survey is None:
+            self.recall.survey = Survey(self.shot, self.report, flow_stride=self.flow_stride)
+        return self.recall.survey
 
     @cached_property
     def depth_ranges(self) -> DepthRanges:
-        return self.survey.depth_ranges if "survey" in vars(self) else depth_ranges(self.shot)
+        return self.survey.depth_ranges if self.recall.survey else depth_ranges(self.shot)
 
     @cached_property
     def painter(self) -> LatentPainter:
@@ -69,14 +73,12 @@ class Job:
         """The job with other settings. What has been read of the shot is not read again."""
         other = replace(self, settings=replace(self.settings, **changes))
         other.depth_ranges = self.depth_ranges
-        if "survey" in vars(self):
-            other.survey = self.survey
         return other
 
     def share_survey(self) -> None:
         """Make the survey with all the ranks, each of which must call this."""
-        if not all(self.team.gather("survey" in vars(self))):
-            self.survey = Survey(self.shot, self.report, self.team, self.flow_stride)
+        if not all(self.team.gather(self.recall.survey is not None)):
+            self.recall.survey = Survey(self.shot, self.report, self.team, self.flow_stride)
         self.depth_ranges = self.survey.depth_ranges
 
     def read(self, times: Sequence[int]) -> None:

@@ -44,6 +44,7 @@ class Survey(Shot):
     stride: int  # pixels of the shot for each of the thumbnail's
     cuts: list[int]  # each t that a cut follows
     depth_ranges: DepthRanges
+    key: str | None  # under which it is kept for the next command
 
     def __init__(self, shot: Shot, report: Report, team: Team | None = None, flow_stride: int | None = None) -> None:
         self.stride = stride_for(shot.size, CELLS)
@@ -51,11 +52,12 @@ class Survey(Shot):
         self.exact_flow, self.exact_depth = shot.exact_flow, shot.exact_depth
         self.passes, self._lock = shot.passes & PASSES, Lock()
         self._record, self._shrink = _record(self.size, self.passes), rescaling(1 / self.stride)[:3, :3].float().numpy()
-        key, team = _key(shot), team or Team()
-        if not all(team.gather(self._open(key, shot))):
+        self.key, team = _key(shot), team or Team()
+        if not all(team.gather(self._open(self.key, shot))):
             self._make(shot, report, team, flow_stride if shot.files else None)
-            if key and key == _key(shot):
-                self._keep(key, shot.warnings)
+            self.key = self.key if self.key == _key(shot) else None  # the files may have changed meanwhile
+            if self.key and os.environ.get("LOCAL_RANK", "0") == "0":  # once on each machine
+                self._keep(self.key, shot.warnings)
         self.depth_ranges = depth_ranges(shot)
         for t in range(len(self)):
             self.depth_ranges.learn(t, tuple(self._read(t, "range").tolist()), bool(self._read(t, "cut")))

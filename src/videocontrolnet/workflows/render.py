@@ -17,6 +17,7 @@ from videocontrolnet.errors import InputError, ModelError, SettingsError
 from videocontrolnet.methods import method_named
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import given_picture
+from videocontrolnet.methods.recall import Recall
 from videocontrolnet.models.devices import choose_device
 from videocontrolnet.models.fingerprints import noting_files
 from videocontrolnet.output.recipe import recipe
@@ -112,6 +113,7 @@ class Renderer:
         self.shot_settings, self.team, self.report = shot_settings or ShotSettings(), team or Team(), report
         self.unloadable = False  # whether loading the model has failed
         self._completed: _Completion | None = None
+        self._recall = Recall()  # of the completed shot
         self._checked: dict[str, str] = {}
 
     def open(self, shot: Shot | str | Path) -> Shot:
@@ -135,7 +137,7 @@ class Renderer:
                 if not loaded:  # the first time only
                     warn_of_losses(shot, target)
                 whole, model = self.complete(shot, settings), self._model_for(saving.record)
-                job = Job(whole, model, settings, saving.store, self.team, self.report)
+                job = Job(whole, model, settings, saving.store, self.team, self.report, recall=self._recall)
                 if not saving.record.changed(loaded := self._loaded(model, settings)):
                     saving.record.loaded |= loaded
                     _write(job, saving, target, keeper)
@@ -178,6 +180,8 @@ class Renderer:
         needs = passes_needed(shot, settings, self.model_settings)
         with noting_files() as files:
             whole = readers.complete(last.whole, needs, self._reading(shot), self.model_settings.device, self.report)
+        if last is not self._completed or whole is not last.whole:
+            self._recall = Recall()
         self._completed = _Completion(shot, whole, last.files | files)
         return whole
 

@@ -10,8 +10,10 @@ from torch import Tensor
 from videocontrolnet.errors import OutputError
 from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.methods.job import Job
+from videocontrolnet.methods.noise_opt.shelf import missing
 from videocontrolnet.methods.noise_opt.tracks import follow
 from videocontrolnet.progress import Progress
+from videocontrolnet.readers.cache import read_ahead
 from videocontrolnet.shot import Motion
 
 LEAST_ALIVE = 0.01  # of a frame's tracks: every pair weighs the same, so one of a few stray pixels is left out
@@ -54,11 +56,10 @@ class Correspondences:
 
     def _rescale_hops(self) -> None:
         job = self._job
-        share = job.team.share(range(len(job.shot) - 1))
-        for done, t in enumerate(share, 1):
-            if f"hop-{t}" not in job.store:
-                job.store.save(f"hop-{t}", rescale_motion(job.shot.forward(t), job.painter.size)._asdict())
-            job.report(Progress("Reading motion", done, len(share)))
+        todo = missing(job, "hop", job.team.stretch(range(len(job.shot) - 1)))
+        for done, (t, motion) in enumerate(zip(todo, read_ahead(job.shot.forward, todo, job.shot.size), strict=True)):
+            job.store.save(f"hop-{t}", rescale_motion(motion, job.painter.size)._asdict())
+            job.report(Progress("Reading motion", done + 1, len(todo)))
 
     def _trace_share(self) -> None:
         job = self._job

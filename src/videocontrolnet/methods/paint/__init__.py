@@ -24,11 +24,13 @@ __all__ = ["frames", "free_picture", "given_picture", "plan_for"]
 
 def plan_for(job: Job, parameters: Parameters = DEFAULTS) -> Plan:
     """The plan depends on the shot's geometry, the painter's band and which frames are fixed, and on nothing else."""
+    return make_plan(job.survey, *_asked(job, parameters), job.report)
+
+
+def _asked(job: Job, parameters: Parameters) -> tuple[list[int], float, bool, Parameters]:
     numbers = [job.settings.root, *(picture.frame for picture in job.settings.picture)]
     fixed = dict.fromkeys([*job.finished, *(job.shot.index(number) for number in numbers if number is not None)])
-    return make_plan(
-        job.survey, list(fixed), parameters.margin * job.painter.band, job.transparent, parameters, job.report
-    )
+    return list(fixed), parameters.margin * job.painter.band, job.transparent, parameters
 
 
 def given_picture(shot: Shot, path: str) -> Tensor:
@@ -62,9 +64,9 @@ def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -
 
 def _prepare(job: Job, parameters: Parameters) -> None:
     """Store the plan, after the pictures that it takes as given."""
-    plan = plan_for(job, parameters)
+    plan = job.recall.plan(_asked(job, parameters), lambda: plan_for(job, parameters).tensors())
     for number, path in job.settings.picture:
         job.store.save(fixed_name(job.shot.index(number)), {"given": given_picture(job.shot, path)[None]})
     for t, read in job.finished.items():
         job.store.save(fixed_name(t), {"given": read()[None]})
-    plan.save(job.store)
+    job.store.save(STORED, plan)

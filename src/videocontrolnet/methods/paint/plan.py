@@ -64,9 +64,9 @@ class Plan:
                 needed.update(keyframe.beneath, [keyframe.style or 0])
         return [list(wave) for _, wave in groupby(sorted(needed), lambda id: self.keyframes[id].wave)]
 
-    def save(self, store: Store) -> None:
+    def tensors(self) -> dict[str, torch.Tensor]:
         text = json.dumps([self.keyframes, self.anchors, self.layers, self.overlays])
-        store.save(STORED, self.bodies.tensors() | {"json": torch.tensor(list(text.encode()), dtype=torch.uint8)})
+        return self.bodies.tensors() | {"json": torch.tensor(list(text.encode()), dtype=torch.uint8)}
 
     @classmethod
     def load(cls, store: Store) -> "Plan":

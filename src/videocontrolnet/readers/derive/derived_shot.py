@@ -68,8 +68,9 @@ class DerivedShot(Shot):
 
     def likeliest(self, t: int) -> Motion:
         """`forward` with doubtful outline pixels decided evenly, for measuring. Painting is safer without them."""
-        motion = self.forward(t)
-        return motion if self.cut(t) else motion._replace(visible=torch.from_numpy(self._see(t, 1, cautious=False)))
+        if self.cut(t):
+            return self.forward(t)
+        return Motion(self.flow(t), torch.from_numpy(self._see(t, 1, cautious=False)))
 
     def motion(self, t: int, step: int, stride: int = 1) -> Motion:
         """To frame t + step, at every stride-th pixel and counted in such pixels."""

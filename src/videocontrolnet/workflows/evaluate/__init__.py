@@ -10,16 +10,17 @@ from statistics import fmean
 from torch import Tensor
 
 from videocontrolnet import readers
-from videocontrolnet.metrics.consistency import measure
+from videocontrolnet.metrics.consistency import Estimate, Measurement, measure
 from videocontrolnet.metrics.identity import compared, identity
 from videocontrolnet.metrics.scores import Scores
 from videocontrolnet.metrics.strangeness import strangeness
 from videocontrolnet.models.features import DINO, load_features
 from videocontrolnet.output.side_file import SideFile
 from videocontrolnet.progress import Report, ignore
+from videocontrolnet.readers.cache import read_ahead
 from videocontrolnet.readers.derive.derived_shot import DerivedShot
 from videocontrolnet.settings import DECLARED, ShotSettings, expect, several
-from videocontrolnet.shot import Shot
+from videocontrolnet.shot import Motion, Shot
 from videocontrolnet.workflows.evaluate.baseline import Baseline
 from videocontrolnet.workflows.evaluate.clip import Clip
 from videocontrolnet.workflows.evaluate.estimates import estimator, given_flow
@@ -67,8 +68,7 @@ def evaluate(
     if "depth" not in shot.passes:
         logger.info("%s has no depth, so silhouettes count as surface, and ghosts and outline are left out.", shot.name)
     strange = strangeness(baseline.beside_clip(report), load_features(str(feature_model or DINO))) if baseline else []
-    forward = shot.likeliest if isinstance(shot, DerivedShot) else shot.forward
-    measurement = measure(clip.pictures(), shot, clip.times, forward, estimate, report)
+    measurement = _measure(clip, estimate, report)
     scores = replace(
         measurement.scores,
         strangeness=fmean(strange) if strange else None,
@@ -82,6 +82,20 @@ def evaluate(
         title = f"{Path(clip.name).name} against {shot.name}"
         side_file.write(report_page(replace(measurement, scores=scores), title, numbers))
     return scores
+
+
+def _measure(clip: Clip, estimate: Estimate, report: Report) -> Measurement:
+    """Each picture, and the motion that leads to it, are read on other threads while those before are scored."""
+    shot, motions = clip.shot, dict[int, Motion]()
+    forward = shot.likeliest if isinstance(shot, DerivedShot) else shot.forward
+
+    def read(t: int) -> Tensor:
+        picture = clip.planes(t)[:3]
+        if t > clip.times[0]:
+            motions[t - 1] = forward(t - 1)
+        return picture
+
+    return measure(read_ahead(read, clip.times, shot.size), shot, clip.times, motions.pop, estimate, report)
 
 
 def _identity(clip: Clip) -> dict[int, float] | None:

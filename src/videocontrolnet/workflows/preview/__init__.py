@@ -17,6 +17,7 @@ from videocontrolnet.errors import OutputError, SettingsError
 from videocontrolnet.methods.framewise import sample_frames
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint import free_picture, plan_for
+from videocontrolnet.methods.recall import Recall
 from videocontrolnet.output import stills
 from videocontrolnet.output.provenance import NO_RUN, Mark, stamped_run, untouched
 from videocontrolnet.output.side_file import SideFile
@@ -151,7 +152,7 @@ def _stand_in(job: Job) -> Job:
     if job.settings.root is None or not is_large(job.shot):
         return job
     excerpt = Excerpt(job.shot, job.shot.index(job.settings.root))
-    return replace(job, shot=excerpt, settings=replace(job.settings, picture=(), frames=None))
+    return replace(job, shot=excerpt, settings=replace(job.settings, picture=(), frames=None), recall=Recall())
 
 
 def _sample(job: Job, tries: Sequence[Settings], t: int) -> tuple[list[Tensor], float]:

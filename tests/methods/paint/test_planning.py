@@ -10,7 +10,7 @@ from tests.shots import JUG, Staged, Wall, driving, orbit
 from tests.toy_model import ToyModel
 from videocontrolnet.methods.paint import plan_for
 from videocontrolnet.methods.paint.parameters import DEFAULTS
-from videocontrolnet.methods.paint.plan import Plan
+from videocontrolnet.methods.paint.plan import STORED, Plan
 from videocontrolnet.scenes.world import Body, Part, Shape, fixed, pose
 
 
@@ -65,7 +65,7 @@ def test_a_painter_with_a_wider_band_gets_more_keyframes(tmp_path):
 
 def test_a_stored_plan_is_the_same_plan(tmp_path):
     job = job_for(Staged([driving(lambda t: 0.3 * t)], 8), tmp_path, root=2)
-    (plan := plan_for(job)).save(job.store)
+    job.store.save(STORED, (plan := plan_for(job)).tensors())
     stored = Plan.load(job.store)
     assert replace(stored, bodies=None) == replace(plan, bodies=None)
     assert all(map(torch.equal, stored.bodies.tensors().values(), plan.bodies.tensors().values()))

@@ -1,7 +1,7 @@
 """The pictures to be scored, wherever they are kept, and which of the shot's frames they are."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -75,10 +75,6 @@ class Clip:
             return None
         is_video = not isinstance(self._source, ImageFiles)
         return Record.read(Path(f"{self.name}.run.json") if is_video else self.files[0].with_name(RUN_RECORD))
-
-    def pictures(self) -> Iterator[Tensor]:
-        """[3,H,W] each frame to be scored."""
-        return (self.planes(t)[:3] for t in self.times)
 
     def planes(self, t: int) -> Tensor:
         """[3,H,W] the picture of the shot's frame t, or [4,H,W] if it has alpha."""

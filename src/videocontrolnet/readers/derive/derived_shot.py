@@ -127,7 +127,7 @@ class DerivedShot(Shot):
         to_world = None
         if view.rotation is not None and view.centre is not None:
             to_world = torch.from_numpy(np.vstack([np.column_stack([view.rotation, view.centre]), [0.0, 0, 0, 1]]))
-        return Camera(torch.tensor(view.intrinsics, dtype=torch.float32), to_world)
+        return Camera(torch.from_numpy(view.intrinsics.astype(np.float32)), to_world)
 
     def thinned(self, stride: int) -> Shot:
         return self if stride == 1 else _Thinned(self, stride)

@@ -61,7 +61,7 @@ def examine(shot: DerivedShot, whole: bool = False, report: Report = ignore) -> 
     if len(pairs) < len(shot) - 1:
         notes.append(
             f"Every file's header was read, and the pixels of {len(pairs)} of {len(shot) - 1} pairs of frames. "
-            "--all reads the rest now; a render does so before it starts."
+            "--all reads the rest now; a render of the whole shot does so before it starts."
         )
     found = {NAMES.get(name, name): place for name, place in shot.source.found.items()}
     found |= {"audio": shot.audio.name} if shot.audio else {}

@@ -1,6 +1,8 @@
 import logging
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from tests.output.rigs import frames_of
 from tests.readers.samples import SHOT
 from tests.shots import Flag, Wall
 from tests.toy_model import ToyModel
-from videocontrolnet import generate_shot, open_shot, render
+from videocontrolnet import InputError, generate_shot, open_shot, render
 from videocontrolnet.datasets import render_dataset
 from videocontrolnet.geometry.controls import steady_ranges
 from videocontrolnet.output import fingerprints, kept
@@ -21,6 +23,7 @@ from videocontrolnet.scenes import save_shot
 from videocontrolnet.surfaces import survey
 from videocontrolnet.surfaces.depth_ranges import DepthRanges
 from videocontrolnet.surfaces.survey import Survey, depth_ranges
+from videocontrolnet.team import Team
 
 
 def contents(found):
@@ -58,6 +61,46 @@ def test_arrival_is_the_inverse_depth_in_the_next_frame():
     found = Survey(Wall(3, zoom=1.2), ignore)
     visible = found.forward(0).visible
     assert torch.allclose(found.arrival(0)[visible], torch.tensor(1.2 / 5)) and found.arrival(0)[~visible].isnan().all()
+
+
+def on_ranks(size, work):
+    """What each rank of a team of threads makes of the work, or the fault that it meets."""
+    barrier, values = threading.Barrier(size, timeout=60), [None] * size
+
+    class Threads(Team):
+        def gather(self, value):
+            values[self.rank] = value
+            barrier.wait()
+            gathered = list(values)
+            barrier.wait()
+            return gathered
+
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(work, Threads(rank, size)) for rank in range(size)]
+        return [future.exception() or future.result() for future in futures]
+
+
+@pytest.mark.parametrize(("frames", "size"), [(2, 3), (33, 2), (61, 3)])
+def test_ranks_each_read_a_stretch_and_all_have_the_whole_survey(frames, size):
+    def work(team):
+        shot, read = Flag(frames, cut=True), []
+        shot.camera = read.append
+        return contents(Survey(shot, ignore, team)), sorted(read)
+
+    found, stretches = zip(*on_ranks(size, work), strict=True)
+    assert found == (contents(Survey(Flag(frames, cut=True), ignore)),) * size
+    assert [t for stretch in stretches for t in stretch] == list(range(frames))
+    assert max(map(len, stretches)) == -(-frames // size)
+
+
+def test_a_fault_in_one_ranks_stretch_stops_them_all():
+    class Damaged(Wall):
+        def camera(self, t):
+            if t == 70:
+                raise InputError("Frame 71 is damaged.")
+
+    faults = on_ranks(2, lambda team: Survey(Damaged(80), ignore, team))
+    assert [str(fault) for fault in faults] == ["Frame 71 is damaged."] * 2
 
 
 def test_after_a_survey_compositing_decodes_nothing(decoded, monkeypatch):

@@ -160,10 +160,15 @@ class Window(Cache[V]):
         return max(self._values, key=lambda other: abs(other - t))
 
 
+def _local_ranks() -> int:
+    """How many processes torchrun started on this machine, which share its cores and its disk."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def reading_threads(size: tuple[int, int] = (1, 1)) -> int:
     """This process's share of the cores, as far as memory allows frames of that size to be decoded at once."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    share = cores // _local_ranks()
     return max(min(share, MOST_THREADS, DECODED_PIXELS // (size[0] * size[1])), 1)
 
 
@@ -188,7 +193,7 @@ def frames_kept(size: tuple[int, int]) -> int:
 def spill_room() -> int:
     """The bytes that a shot may take in the temporary folder."""
     try:
-        return int(min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE))
+        return int(min(SPILL_BYTES, shutil.disk_usage(tempfile.gettempdir()).free * SPILL_SHARE / _local_ranks()))
     except OSError:  # no folder can be written to
         return 0
 

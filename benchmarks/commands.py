@@ -51,7 +51,11 @@ def cases(frames: int, seconds: int) -> list[Case]:
         Case("eval", "48 frames, 256x144", ("eval scored --shot small",), f"render small {MINI} -o scored"),
         Case("eval", "12 frames of the long shot", ("eval long --shot long --frames 1-12",)),
         Case("batch", "4 runs of 48 frames", (f"batch small {MINI} --prompt snow --seed 0 --seed 1 -o batch",)),
-        Case("noise-opt", "4 frames, 256x144", (f"render short {MINI} --method noise-opt --epochs 2 -o optimised",)),
+        Case(
+            "noise-opt",
+            "4 frames, 256x144",
+            (f"render short {MINI} --method noise-opt --epochs 2 --steps 4 -o optimised",),
+        ),
     ]
 
 

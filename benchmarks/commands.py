@@ -16,6 +16,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,7 +143,9 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [case for case in cases(options.frames, options.seconds) if case.name in (options.only or [case.name])]
     with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder), {word for case in chosen for word in case.commands[0].split()}, options)
+        words = {word for case in chosen for word in case.commands[0].split()}
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # a command's peak starts from this process's
+            pool.submit(prepare, Path(folder), words, options).result()
         for row in rows(chosen, Path(folder)):
             print(row, flush=True)
 

@@ -147,6 +147,18 @@ def test_thinning_sees_what_the_shot_sees(monkeypatch, sparse):
         assert torch.allclose(thin.flow * 3, whole.flow[:, ::3, ::3])
 
 
+@pytest.mark.parametrize("sparse", [2, 4])
+def test_an_outline_is_a_nearer_edge_and_a_plane_that_approaches_is_not(monkeypatch, sparse):
+    monkeypatch.setattr(visibility, "SPARSE", sparse)
+    still, depth, nearer = np.zeros((2, 30, 30), np.float32), *np.full((2, 30, 30), 10, np.float32)
+    nearer *= 0.96
+    nearer[9:21, 9:21] = 8
+    assert Arrivals(still, 3)._nearer_edge(1 / depth[::3, ::3], nearer).tolist() == [
+        [3 <= min(x, y) <= max(x, y) <= 7 and {x, y} != {7} and bool({x, y} & {3, 7}) for x in range(10)]
+        for y in range(10)
+    ]
+
+
 def test_working_in_bands_changes_no_flow(monkeypatch):
     whole = open_shot(SHOT).flow(1)
     monkeypatch.setattr(fields, "BAND_PIXELS", 7 * whole.shape[-1])

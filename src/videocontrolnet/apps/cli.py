@@ -28,7 +28,7 @@ RESUMABLE = ("render", "batch")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit with its status."""
-    if arguments is None:
+    if arguments is None and sys.argv[1:2] != ["ui"]:  # which runs for days, and drops whole models
         _spare_collections()
     for stream in (sys.stdout, sys.stderr):
         if os.name == "nt" and isinstance(stream, io.TextIOWrapper):  # redirected, it would have a narrow code page

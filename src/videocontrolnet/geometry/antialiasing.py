@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.geometry.edges import CREASE, dilate, erode
-from videocontrolnet.geometry.warping import blur, pixel_grid, warp
+from videocontrolnet.geometry.warping import blur, constant, pixel_grid, warp, warp_mean
 
 TAPS = (-1.4, -0.5, 0.5, 1.4)  # pixels along a silhouette
 ASIDE = 1.5  # pixels from a contact line at which each side has its own colour
@@ -26,7 +26,7 @@ def antialias(image: Tensor, near: Tensor, rim: Tensor, label: Tensor | float = 
     inwards /= torch.hypot(inwards[:, :1], inwards[:, 1:]).clamp_min_(0.2)
     along = torch.cat([-inwards[:, 1:], inwards[:, :1]], 1)
     grid = pixel_grid(near.shape[-2], near.shape[-1], near.device)
-    coverage = torch.div(sum(warp(in_front, grid.add(along, alpha=tap)) for tap in TAPS), len(TAPS))
+    coverage = warp_mean(in_front, torch.addcmul(grid[:, None], along[:, :, None], constant(TAPS, near.device)))
     other = warp(image, grid.addcmul(inwards, 1 - 2 * in_front))
     return image.lerp(other, coverage.sub_(in_front).abs_().clamp_max_(0.5).mul_(rim))
 

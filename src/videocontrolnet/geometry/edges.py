@@ -1,6 +1,7 @@
 """Where one surface ends and another begins."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -16,22 +17,36 @@ CREASE_WIDTH = 256  # pixels; in a wider picture, the rounding of depth would pa
 
 def dilate(field: Tensor, radius: int) -> Tensor:
     """The greatest value of a mask or field [...,H,W] within a square of this radius."""
-    for axis in (-1, -2):
-        reach = 0
-        while reach < min(radius, field.shape[axis] - 1):
-            step = min(reach + 1, radius - reach, field.shape[axis] - 1)
-            count = field.shape[axis] - step
-            grown = field.clone()
-            for own, other in ((0, step), (step, 0)):
-                part = grown.narrow(axis, own, count)
-                torch.maximum(part, field.narrow(axis, other, count), out=part)
-            field, reach = grown, reach + step
-    return field
+    return _extreme(field, radius, torch.maximum, _limits(field.dtype)[0])
 
 
 def erode(field: Tensor, radius: int) -> Tensor:
     """The least value of a mask or field [...,H,W] within a square of this radius."""
-    return ~dilate(~field, radius) if field.dtype == torch.bool else -dilate(-field, radius)
+    return _extreme(field, radius, torch.minimum, _limits(field.dtype)[1])
+
+
+def _limits(dtype: torch.dtype) -> tuple[float, float]:
+    if dtype == torch.bool:
+        return 0, 1
+    return (
+        (-math.inf, math.inf)
+        if dtype.is_floating_point
+        else (max(torch.iinfo(dtype).min, -(2**53)), min(torch.iinfo(dtype).max, 2**53))
+    )
+
+
+def _extreme(field: Tensor, radius: int, choose: Callable[[Tensor, Tensor], Tensor], outside: float) -> Tensor:
+    if radius <= 0:
+        return field
+    if field.dtype == torch.bool:  # bytes have vector instructions
+        return _extreme(field.view(torch.uint8), radius, choose, outside).view(torch.bool)
+    field = F.pad(field, (radius,) * 4, value=outside)
+    for axis in (-1, -2):
+        length = 1
+        while step := min(length, 2 * radius + 1 - length):
+            count = field.shape[axis] - step
+            field, length = choose(field.narrow(axis, 0, count), field.narrow(axis, step, count)), length + step
+    return field
 
 
 def laplacian(field: Tensor) -> Tensor:
@@ -54,12 +69,12 @@ def creases(near: Tensor) -> Tensor:
     thin = near[..., ::stride, ::stride]
     found = (laplacian(thin) * thin.shape[-1] > CREASE * thin) & (thin > 0)
     found[..., [0, -1], :] = found[..., [0, -1]] = False
-    return resize(found.byte(), (near.shape[-1], near.shape[-2]), "nearest") > 0
+    return found if stride == 1 else resize(found.view(torch.uint8), (near.shape[-1], near.shape[-2]), "nearest") > 0
 
 
 def differences(mask: Tensor) -> Tensor:
     """[...,H,W] the pixels whose label is unlike a neighbour's."""
-    return (dilate(mask, 1) != mask) | (erode(mask, 1) != mask)
+    return dilate(mask, 1) != erode(mask, 1)
 
 
 def slopes(field: Tensor) -> Tensor:
@@ -67,8 +82,11 @@ def slopes(field: Tensor) -> Tensor:
     found = []
     for axis, sides in ((-1, (1, 1)), (-2, (0, 0, 1, 1))):
         steps = F.pad(field.diff(dim=axis), sides, value=1e9 * (field.shape[axis] > 1))
-        before, after = steps.narrow(axis, 0, field.shape[axis]), steps.narrow(axis, 1, field.shape[axis])
-        found.append(before.where(before.abs().sum(1, keepdim=True) < after.abs().sum(1, keepdim=True), after))
+        sizes = steps.abs() if field.shape[1] == 1 else steps.abs().sum(1, keepdim=True)
+        before, after, size_before, size_after = (
+            each.narrow(axis, start, field.shape[axis]) for each in (steps, sizes) for start in (0, 1)
+        )
+        found.append(after.lerp(before, (size_before - size_after).lt_(0)))
     return torch.cat(found, 1)
 
 
@@ -84,8 +102,7 @@ def distance_to(edges: Tensor, reach: float) -> Tensor:
 
 
 def _rings(reached: Tensor, count: int) -> Tensor:
-    distance = (~reached).byte()
+    rings = [reached.view(torch.uint8)]
     for _ in range(count - 1):
-        reached = dilate(reached, 1)
-        distance += ~reached
-    return distance.float()
+        rings.append(dilate(rings[-1], 1))
+    return len(rings) - torch.stack(rings).sum(0, dtype=torch.uint8).float()

@@ -1,14 +1,12 @@
 """Continuing a picture into pixels that have none."""
 
-from itertools import product
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.geometry.antialiasing import antialias
 from videocontrolnet.geometry.edges import JUMP, differences, dilate, silhouettes, slopes
-from videocontrolnet.geometry.warping import corners, pixel_grid, resize, warp
+from videocontrolnet.geometry.warping import constant, corners, pixel_grid, resize, warp
 
 FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth
 FLAT = 0.1  # and by as much from each row to the next, within this share
@@ -41,33 +39,44 @@ def spread(image: Tensor, known: Tensor, guide: Tensor) -> tuple[Tensor, Tensor]
 
     This is push-pull (Gortler et al. 1996) with bilateral weights, so it fills a hole of any size.
     """
-    height, width = image.shape[-2:]
-    if max(height, width) == 1:
+    if max(image.shape[-2:]) == 1:
         return image, known
-    cells = F.pad(torch.cat([known, guide, image], 1), (0, width % 2, 0, height % 2), mode="replicate")
-    cells = F.pixel_unshuffle(cells, 2).unflatten(1, (-1, 4))
-    weights, guides, values = cells.split([1, guide.shape[1], image.shape[1]], 1)
-    neediest = guides.gather(2, weights.min(2, keepdim=True).indices.expand(-1, guide.shape[1], -1, -1, -1))
-    weights = weights * _alike(guides, neediest) + 1e-20
-    mass, neediest = weights.sum(2), neediest[:, :, 0]
-    looser = torch.cat([neediest[:, :1] / 1.5, neediest[:, 1:]], 1)  # depth changes more between larger cells
-    coarse, mass = spread((values * weights).sum(2) / mass, mass.clamp_max(1), looser)
-
-    wide = F.interpolate(F.pad(torch.cat([mass, neediest, coarse], 1), (1, 1, 1, 1), mode="replicate"), scale_factor=2)
-    total, mass = torch.zeros_like(image), torch.zeros_like(known)
-    for top, left in product((1, 3), repeat=2):
-        weight, other, value = wide[..., top : top + height, left : left + width].split(
-            [1, guide.shape[1], image.shape[1]], 1
-        )
-        weight = _alike(guide, other).mul_(weight).add_(1e-20)
-        total.addcmul_(value, weight)
-        mass += weight
-    weight = (FADING / 2 * mass).clamp_max_(FADING).mul_(1 - known).add_(known)
-    return total.div_(mass).lerp_(image, known / weight), weight
+    filled = _push_pull(torch.cat([known, guide, image], 1), guide.shape[1])
+    return filled[:, 1 + guide.shape[1] :], filled[:, :1]
 
 
-def _alike(guide: Tensor, other: Tensor) -> Tensor:
-    return (guide - other).square_().sum(1, keepdim=True).clamp_max_(1e4).add_(1).square_().reciprocal_()
+def _push_pull(fields: Tensor, guides: int) -> Tensor:
+    """Weights, guides and values [B,1+G+C,H,W], filled in place from those of cells of 2x2 pixels."""
+    (height, width), parts = fields.shape[-2:], [1, guides, fields.shape[1] - 1 - guides]
+    if max(height, width) == 1:
+        return fields
+    even = F.pad(fields, (0, width % 2, 0, height % 2), mode="replicate") if width % 2 or height % 2 else fields
+    cells = F.pixel_unshuffle(even, 2).unflatten(1, (-1, 4))
+    known, guide, values = cells.split(parts, 1)
+    neediest = guide.gather(2, known.min(2, keepdim=True).indices.expand(-1, guides, -1, -1, -1))
+    weights = _weights(guide, neediest, known)
+    mass, looser = weights.sum(2), constant((1 / 1.5, *[1] * (guides - 1)), fields.device)
+    mean = (values * weights).sum(2).div_(mass)
+    neediest = neediest[:, :, 0]  # depth changes more between larger cells, so its guide is looser there
+    coarse = _push_pull(torch.cat([mass.clamp_max_(1), neediest * looser, mean], 1), guides)
+    coarse[:, 1 : 1 + guides] = neediest
+
+    # Each pixel of a cell takes from the four cells that are nearest to it: [B,C,2,2 cells,2,2 pixels,h,w].
+    near = F.pad(coarse, (1, 1, 1, 1), mode="replicate").unfold(2, mass.shape[-2], 1).unfold(3, mass.shape[-1], 1)
+    mass, other, offered = near.unfold(2, 2, 1).unfold(3, 2, 1).movedim((-2, -1), (2, 3)).contiguous().split(parts, 1)
+    weights = _weights(guide.unflatten(2, (1, 1, 2, 2)), other, mass)
+    mass = weights.sum((2, 3)).flatten(2, 3)
+    mean = (offered * weights).sum((2, 3)).flatten(2, 3).div_(mass)
+    weight = mass.mul_(FADING / 2).clamp_max_(FADING).lerp_(constant((1,), mass.device), known)
+    torch.lerp(mean, values, known / weight, out=values)
+    known.copy_(weight)
+    return F.pixel_shuffle(cells.flatten(1, 2), 2)[..., :height, :width]
+
+
+def _weights(guide: Tensor, other: Tensor, known: Tensor) -> Tensor:
+    """`known`, and less where two guides differ, but never 0."""
+    unlike = (guide - other).square_().sum(1, keepdim=True).clamp_max_(1e4).add_(1).square_()
+    return torch.addcdiv(constant((1e-20,), known.device), known, unlike)
 
 
 def enlarge(images: Tensor, depth: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
@@ -29,7 +30,11 @@ class Store:
     def save(self, name: str, tensors: dict[str, Tensor]) -> None:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-        content = save({key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})
+        whole = {key: tensor.detach().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
+        copies = {key: tensor.to("cpu", non_blocking=tensor.is_cuda) for key, tensor in whole.items()}
+        for device in {tensor.device for tensor in whole.values() if tensor.is_cuda}:  # one wait for all of them
+            torch.cuda.current_stream(device).synchronize()
+        content = save(copies)
         write_whole(self._path(name), content, durable=False)
 
     def delete(self, name: str) -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -23,14 +22,14 @@ class Bodies:
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
 
 
-def moves(ids: Tensor, poses: Tensor, other_ids: Tensor, other_poses: Tensor) -> Tensor:
+def moves(ids: Tensor, inverse_poses: Tensor, other_ids: Tensor, other_poses: Tensor) -> Tensor:
     """[B,SLOTS,3,4] the first rows of each slot's move to another frame, or 0 if that does not show the body."""
     same = (ids[:, :, None] == other_ids[:, None]) & (ids[:, :, None] >= 0)
-    there = (same.to(poses.dtype) @ other_poses.flatten(2)).unflatten(2, (4, 4))
-    return (there @ torch.linalg.inv_ex(poses).inverse)[:, :, :3].float()
+    there = (same.to(other_poses.dtype) @ other_poses.flatten(2)).unflatten(2, (4, 4))
+    return (there @ inverse_poses)[:, :, :3].float()
 
 
-def rows_by_slot(table: Tensor, slot: Tensor) -> Tensor:
-    """[B,3,4,H,W] each pixel's move, from a table of `moves` and slots [B,1,H,W]. Slot SLOTS has none."""
+def rows_by_slot(table: Tensor, slot: Tensor, size: tuple[int, int]) -> Tensor:
+    """[B,3,4,H,W] each pixel's move, from a table of `moves` and slots [B,1,N]. Slot SLOTS has none."""
     rows = F.pad(table.flatten(2).transpose(1, 2), (0, 1))
-    return rows.gather(2, slot.flatten(2).long().expand(len(rows), 12, -1)).view(len(rows), 3, 4, *slot.shape[-2:])
+    return rows.gather(2, slot.expand(len(rows), 12, -1)).view(len(rows), 3, 4, size[1], size[0])

@@ -28,9 +28,13 @@ def compose(first: Track, middle: View, second: Track, solid: bool, same_depth: 
     values, _, bilinear = corners(fields, first.position)
     offset, near, visible, depth, slack = values.split([2, 1, 1, 1, 1], 1)
     wanted = first.near[:, :, None]
-    weight = (bilinear + 1e-3) * (visible > 0) * ((depth - wanted).abs_() <= slack + same_depth * wanted)
+    weight = (
+        bilinear.add_(1e-3)
+        .mul_(visible.sign())
+        .mul_(depth.sub_(wanted).abs_().le_(slack.add_(wanted, alpha=same_depth)))
+    )
     lead = offset.gather(2, weight.max(2, keepdim=True).indices.expand(-1, 2, -1, -1, -1))
-    weight *= (offset - lead).abs_().amax(1, keepdim=True) < TORN
+    weight *= (offset - lead).abs_().amax(1, keepdim=True).lt_(TORN)
     support = weight.sum(2)
     offset, near, visible = ((values[:, :4] * weight).sum(2) / support.clamp_min(1e-9)).split([2, 1, 1], 1)
     return Track(first.position + offset, near, first.visible.minimum(visible) * (support > SUPPORT[solid]))
@@ -38,16 +42,17 @@ def compose(first: Track, middle: View, second: Track, solid: bool, same_depth: 
 
 def tracks_to(views: Views, start: int, stop: int) -> Iterator[tuple[int, Track]]:
     """The track to frame `start` of each frame from there to `stop`, with no cut between."""
-    track, way = own_track(views[start]), 1 if stop > start else -1
+    way = 1 if stop > start else -1
+    views.keep(range(start, stop + way, way)[: views.capacity // 2])
+    track = own_track(views[start])
     yield start, track
     for before, t in pairwise(range(start, stop + way, way)):
-        view, (flow, visible) = views[t], views.step(t, before)
+        view, (flow, visible) = views[t], views.steps([(t, before)])
         position = view.grid + flow
         if views.shot.solid:  # visibility is cautious at silhouettes, which would wear thin things away
-            back, _, weight = corners(views.step(before, t).flow, position)
-            home = (back + flow[:, :, None]).abs_().amax(1, keepdim=True) < RETURN + 0.1 * flow.abs().amax(1, True)[
-                :, :, None
-            ]
+            back, _, weight = corners(views.flows([(before, t)]), position)
+            allowed = RETURN + 0.1 * flow.abs().amax(1, keepdim=True)
+            home = back.add_(flow[:, :, None]).abs_().amax(1, keepdim=True).lt_(allowed[:, :, None])
             visible = visible | (view.rim & ((weight * home).sum(2) > 0.25))
         track = compose(Track(position, view.near, visible.float()), views[before], track, views.shot.solid, NEXT_DEPTH)
         yield t, track
@@ -80,4 +85,4 @@ class Chains:
         views, t, other, chained = self._views, self._times[place], self._times[place + way], None
         if views.deforming(min(t, other), max(t, other)):
             *_, (_, chained) = tracks_to(views, other, t)
-        return correspond(views[t], views[other], chained, slip=views.slip).track
+        return correspond(views.batch([t]), views[other], chained, slip=views.slip).track

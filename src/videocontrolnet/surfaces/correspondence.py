@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import dilate
-from videocontrolnet.geometry.jacobians import jacobian
+from videocontrolnet.geometry.jacobians import jacobian, stencil
 from videocontrolnet.geometry.reprojection import reproject
 from videocontrolnet.geometry.warping import constant, corners
 from videocontrolnet.surfaces.bodies import SKY, moves, rows_by_slot
@@ -16,8 +15,6 @@ from videocontrolnet.surfaces.rest_positions import locate
 from videocontrolnet.surfaces.view import View
 
 SUPPORT = 0.1  # the share of the four pixels around a point that must show its surface
-NEARLY = 0.5  # the visibility of a point that is found by a body which it only nearly moves with
-BESIDE = 0.1  # picture widths from something that bends, within which a point may be part of it
 TORN = 3.0  # pixels between the places of two neighbours, from which chained flow has torn them apart
 
 
@@ -29,12 +26,13 @@ class Track(NamedTuple):
     visible: Tensor  # [B,1,H,W] from 0 to 1
 
     def where(self, mask: Tensor, other: "Track") -> "Track":
-        return Track(*(own.where(mask, theirs) for own, theirs in zip(self, other, strict=True)))
+        share = mask.float()
+        return Track(*(theirs.lerp(own, share) for own, theirs in zip(self, other, strict=True)))
 
 
 def joined(tracks: Sequence[Track]) -> Track:
     """One batch."""
-    return Track(*map(torch.cat, zip(*tracks, strict=True)))
+    return Track(*map(torch.cat, zip(*tracks, strict=True))) if len(tracks) > 1 else tracks[0]
 
 
 class Correspondence(NamedTuple):
@@ -52,47 +50,49 @@ def correspond(
     it nearly moves with. Every match must agree in depth and in object. Beside something that bends, chained flow
     that leaves a body by more than `slip` pixels shows that the point is not fixed to it.
     """
-    table = moves(target.ids, target.poses, source.ids, source.poses)
-    position, near = reproject(rows_by_slot(table, target.slot), target.grid, target.near)
-    lookup, found = _agreement(position, near, source, target.identity[:, 2:])
-    exact = found & target.rigid
-    track, other = Track(position, near, torch.where(exact, 1.0, NEARLY * (found & (target.slot > SKY)))), chained
+    table = moves(target.ids, target.inverse_poses, source.ids, source.poses)
+    position, near = reproject(rows_by_slot(table, target.slot_index, target.size), target.grid, target.near)
+    lookup, found = _agreement(position, near, source.identity, target.identity[:, 2:])
+    track, other = Track(position, near, found * target.certainty), chained
     if chained is not None:
-        slipped = (chained.position - position).abs_().amax(1, keepdim=True) > slip
-        slipped &= dilate(~target.rigid, round(BESIDE * target.size[0]))
-        other = chained._replace(visible=chained.visible * (slipped | ~exact))
-    final = torch.zeros_like(exact)
+        slipped = ((chained.position - position).abs_().amax(1, keepdim=True) > slip) & target.beside_bending
+        other = chained._replace(visible=chained.visible * (slipped | (track.visible < 1)))
+    final = None
     if by_rest and target.rest.shape[1] and source.rest.shape[1]:
         located = Track(*locate(target.rest, source.rest, source.near, position))
         final = (target.rest[:, 3:] > 0) & ~(target.rigid & (target.slot <= SKY) & (table[:, :1, 2:, 2:3] != 0))
         other = located.where(final, other or Track(position, near, torch.zeros_like(near)))
-    along, down = target.joins
-    if other is not None:
-        other_lookup, agrees = _agreement(other.position, other.near, source, target.object)
-        other = other._replace(visible=other.visible * agrees)
-        taken = final | (other.visible > 0)
-        track, lookup = other.where(taken, track), other_lookup.where(taken, lookup)
-        along, down = (
-            pairs & ~_torn(track, taken | ~target.rigid, axis, source.size[0] / target.size[0])
-            for pairs, axis in ((along, 3), (down, 2))
-        )
-    return Correspondence(track, lookup, jacobian(track.position, along, down))
+    if other is None:
+        return Correspondence(track, lookup, jacobian(position, target.stencil))
+    identity = torch.cat([source.identity[:, :2], source.object], 1)
+    other_lookup, agrees = _agreement(other.position, other.near, identity, target.object)
+    other = other._replace(visible=other.visible * agrees)
+    taken = other.visible > 0 if final is None else final | (other.visible > 0)
+    track, lookup = other.where(taken, track), lookup.lerp(other_lookup, taken.float())
+    doubtful, scale = taken | ~target.rigid, source.size[0] / target.size[0]
+    joins = (pairs * ~_torn(track, doubtful, axis, scale) for pairs, axis in zip(target.joins, (3, 2), strict=True))
+    return Correspondence(track, lookup, jacobian(track.position, stencil(*joins)))
 
 
-def _agreement(position: Tensor, near: Tensor, source: View, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Positions moved to the pixels around them that show the same surface, and whether enough do."""
-    seen, around, weight = corners(source.identity[:, : 2 + labels.shape[1]], position)
-    same = (seen[:, :1] - near[:, :, None]).abs_() <= seen[:, 1:2]
-    for channel in range(labels.shape[1]):
-        same &= seen[:, 2 + channel, None] == labels[:, channel, None, None]
-    support = weight.mul_(same).sum(2)
-    middle = constant(source.size, near.device)[:, None, None] / 2
-    inside = (position - (middle - 0.5)).abs_() < middle + 0.5
-    return around.mul_(weight).sum(2) / support.clamp_min(1e-6), (support > SUPPORT) & inside[:, :1] & inside[:, 1:]
+def _agreement(position: Tensor, near: Tensor, identity: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+    """Positions moved to the pixels around them that show the same surface, and 1 where enough do.
+
+    Masks are numbers here, since a CPU multiplies many times as fast as it chooses.
+    """
+    (height, width), (seen, around, weight) = identity.shape[-2:], corners(identity, position)
+    depth, slack, theirs = seen.split(1, 1)
+    weight.mul_(depth.sub_(near[:, :, None]).abs_().le_(slack)).mul_(theirs.eq_(label[:, :, None]))
+    middle, reach = constant(tuple(((width + more) / 2, (height + more) / 2) for more in (-1, 1)), near.device)
+    inside, support = (position - middle).abs_().lt_(reach), weight.sum(2).clamp_min_(1e-6)
+    lookup = around.mul_(weight).sum(2).div_(support)
+    return lookup, support.gt_(SUPPORT).mul_(inside[:, :1]).mul_(inside[:, 1:])
 
 
 def _torn(track: Track, doubtful: Tensor, axis: int, scale: float) -> Tensor:
     """Which pairs of neighbours say nothing of how the surface is stretched."""
-    lost = (doubtful & (track.visible == 0)).unfold(axis, 2, 1).any(-1)
+
+    def either(mask: Tensor) -> Tensor:
+        return mask.narrow(axis, 0, mask.shape[axis] - 1) | mask.narrow(axis, 1, mask.shape[axis] - 1)
+
     apart = track.position.diff(dim=axis).abs_().amax(1, keepdim=True) > TORN * scale
-    return lost | (apart & doubtful.unfold(axis, 2, 1).any(-1))
+    return either(doubtful & (track.visible == 0)) | (apart & either(doubtful))

@@ -54,7 +54,7 @@ def _interleaved(device: torch.device) -> Tensor:
 
 
 def _refine(wanted: Tensor, sheet: Tensor, position: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor]:
-    last = constant((sheet.shape[-1] - 1, sheet.shape[-2] - 1), sheet.device)[:, None, None]
+    last = constant((sheet.shape[-1] - 1, sheet.shape[-2] - 1), sheet.device)
     for _ in range(steps):
         pixel = position.round().clamp_min_(0).minimum(last)
         rest, whose, along, down, near = warp(sheet, pixel, "nearest").split([3, 1, 3, 3, 1], 1)

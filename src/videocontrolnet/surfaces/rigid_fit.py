@@ -55,9 +55,11 @@ def fit_move(
     if np.average(matches.misses(move) < 1, weights=votes) < 0.9:
         trials = np.concatenate([guess[None], _solve(matches.at(_samples(matches, votes)), guess, lens)])
         move = trials[np.argmax(np.maximum(0, 1 - matches.misses(trials) / 2) @ votes)]
+    fitted = np.zeros(len(chosen), bool)
     for bound in (3, 1.5, 1, 0.4):
-        inliers = matches.at(matches.misses(move) < bound)
-        if len(inliers.points) >= LEAST:
+        close = matches.misses(move) < bound
+        if np.count_nonzero(close) >= LEAST and (close != fitted).any():
+            inliers, fitted = matches.at(close), close
             _forget_odd_depths(inliers, move)
             move = _solve(inliers, rigid := _solve_rigid(inliers, guess, lens), lens)
             if np.median(inliers.misses(rigid)) < np.median(inliers.misses(move)) + slack:

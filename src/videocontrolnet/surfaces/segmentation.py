@@ -1,5 +1,6 @@
 """Finding a shot's rigid bodies on its thumbnail, by grouping the pixels that move together."""
 
+from collections.abc import Sequence
 from itertools import count
 
 import cv2
@@ -8,8 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import laplacian
+from videocontrolnet.geometry.edges import creases, laplacian, silhouettes
 from videocontrolnet.progress import Progress, Report
+from videocontrolnet.readers.fields import SQUARE
+from videocontrolnet.shot import Shot
+from videocontrolnet.surfaces.batching import batch_for, batches
 from videocontrolnet.surfaces.bodies import LOOSE, SKY, SLOTS, WORLD, Bodies
 from videocontrolnet.surfaces.reidentification import join_returning, mark_resting
 from videocontrolnet.surfaces.rigid_fit import TOLERANCE, Array, Matches, fit_move
@@ -35,9 +39,10 @@ def find_bodies(survey: Survey, report: Report) -> Bodies:
         deforming = torch.ones(len(survey), dtype=torch.bool)
         return Bodies(torch.full(shape, -1), poses, slots + LOOSE, deforming, torch.tensor(survey.stride))
     segmenter = _Segmenter(survey)
-    for t in range(len(survey)):
-        report(Progress("Tracking", t, len(survey)))
-        segmenter.advance(t)
+    for times in batches(range(len(survey)), batch_for(survey.size, torch.device("cpu"))):
+        report(Progress("Tracking", times[0], len(survey)))
+        for t, doubtful in zip(times, _doubtful(survey, times), strict=True):
+            segmenter.advance(t, doubtful)
     found = segmenter.found
     for body in [body for body in found.moving() if len(body.poses) < min(SHORTEST, len(survey))]:
         found.drop(body)
@@ -52,11 +57,26 @@ def mixed(flow: Tensor) -> Tensor:
     return laplacian(flow).abs_().amax(1, keepdim=True) > 4 * TOLERANCE * flow.shape[-1]
 
 
+def neighbour(shot: Shot, t: int) -> int:
+    """The frame by whose motion t is labelled: the next, or in a take's last the one before, or else t itself."""
+    return next((other for other in (t + 1, t - 1) if 0 <= other < len(shot) and not shot.cut(min(t, other))), t)
+
+
+def _doubtful(survey: Survey, times: Sequence[int]) -> NDArray[np.bool_]:
+    """[B,N] where a renderer mixes the flow of two surfaces."""
+    depth = torch.stack([survey.depth(t) for t in times])[:, None]
+    flow = torch.stack([survey.flow(t, neighbour(survey, t) - t or 1) for t in times])
+    return (silhouettes(depth) | creases(1 / depth) | mixed(flow)).flatten(1).numpy()
+
+
 def _posed(survey: Survey) -> bool:
     return all((camera := survey.camera(t)) and camera.to_world is not None for t in range(len(survey)))
 
 
-def _deforming(loose: NDArray[np.bool_]) -> bool:
+def _deforming(slots: NDArray[np.uint8], doubtful: NDArray[np.bool_]) -> bool:
+    """From a frame's slots [H,W]. On the very outline of a moving body, mixed flow may miss by any amount."""
+    loose = slots == LOOSE
+    loose &= ~(doubtful & cv2.dilate(((slots > SKY) & ~loose).view(np.uint8), SQUARE).view(bool))
     together = cv2.boxFilter(loose.view(np.uint8), -1, (3, 3), normalize=False)
     return bool(together.max() >= TOGETHER or loose.mean() > SCATTERED)
 
@@ -71,7 +91,7 @@ class _Segmenter:
         self._moves: dict[Body, Array] = {}  # that led to this frame, with the world's first
         self._world, self._sky = self._new(), self._new()
 
-    def advance(self, t: int) -> None:
+    def advance(self, t: int, doubtful: NDArray[np.bool_]) -> None:
         survey, frame = self._survey, Thumbnail(self._survey, t)
         first, last = t == 0 or survey.cut(t - 1), t + 1 == len(survey) or survey.cut(t)
         if first:
@@ -80,20 +100,18 @@ class _Segmenter:
             self._world.poses[t] = self._sky.poses[t] = frame.camera if self._posed else frame.lens
             self._moves = {self._world: np.eye(4), self._sky: np.eye(4)}
         if last:
-            matches = frame.matches(survey.backward(t).flow if not first else None)
+            matches = frame.matches(survey.flow(t, -1) if not first else None)
             moves = {body: np.linalg.inv(move) for body, move in self._moves.items()}
         else:
-            matches = frame.matches(survey.forward(t).flow, survey.arrival(t))
-            usable = survey.forward(t).visible.flatten().numpy()
+            flow, visible = survey.forward(t)
+            matches, usable = frame.matches(flow, survey.arrival(t)), visible.numpy().ravel()
             moves = self._follow(frame, matches, usable, {} if first else self._members(frame))
             if survey.exact_flow:
                 self._discover(frame, matches, usable, moves)
-        flow = torch.from_numpy((matches.targets[:, :2] - matches.points[:, :2]).T * frame.shape[1])
-        doubtful = frame.rim | mixed(flow.reshape(1, 2, *frame.shape)).flatten().numpy()
         bodies, misses = list(moves), self._misses(frame, matches, moves)
         slots = np.where(misses[WORLD] < 1, WORLD, np.where(misses.min(0) < 1, misses.argmin(0), LOOSE))
         slots = np.where((slots == LOOSE) & doubtful & (misses.min(0) < GROSS), misses.argmin(0), slots)
-        deforming = not survey.exact_flow or _deforming((slots == LOOSE).reshape(frame.shape))
+        deforming = not survey.exact_flow or _deforming(slots.reshape(frame.shape), doubtful.reshape(frame.shape))
         self.found.add(t, bodies, slots.astype(np.uint8), deforming)
         if not last:
             self._moves = {
@@ -108,7 +126,7 @@ class _Segmenter:
     def _members(self, frame: Thumbnail) -> dict[Body, NDArray[np.bool_]]:
         """The pixels that each body has brought to this frame, by the motion that leads back."""
         back = {body: np.linalg.inv(move) for body, move in self._moves.items()}
-        misses = self._misses(frame, frame.matches(self._survey.backward(frame.t).flow), back)
+        misses = self._misses(frame, frame.matches(self._survey.flow(frame.t, -1)), back)
         return {body: (misses[slot] < 1) & (misses.argmin(0) == slot) for slot, body in enumerate(back)}
 
     def _follow(

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from videocontrolnet.geometry.edges import creases, silhouettes
 from videocontrolnet.geometry.reprojection import camera_matrix, rescaling
 from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.surfaces.bodies import LOOSE, SKY, SLOTS, Bodies
@@ -31,27 +30,21 @@ class Thumbnail:
 
     def __init__(self, survey: Survey, t: int) -> None:
         self.t, self.shape, self._survey = t, survey.size[::-1], survey
-        self._to_widths = rescaling(1 / self.shape[1]).numpy()
+        self._to_widths = np.diag([1 / self.shape[1]] * 2 + [1, 1])
 
     @cached_property
     def points(self) -> Array:
         """[N,4]"""
-        near = 1 / self._survey.depth(self.t)[None]
-        planes = torch.cat([pixel_grid(*self.shape) / self.shape[1], torch.ones_like(near), near])
-        return planes.flatten(1).T.double().numpy()
+        planes = np.ones((4, *self.shape))
+        planes[:2], planes[3] = pixel_grid(*self.shape).numpy() / self.shape[1], 1 / self._survey.depth(self.t).numpy()
+        return planes.reshape(4, -1).T
 
     @cached_property
     def index(self) -> NDArray[np.int64]:
         """[N] Object Index."""
         if "object_index" not in self._survey.passes:
             return np.zeros(len(self.points), np.int64)
-        return self._survey.object_index(self.t).flatten().long().numpy()
-
-    @cached_property
-    def rim(self) -> NDArray[np.bool_]:
-        """[N] where a renderer mixes the flow of two surfaces."""
-        depth = self._survey.depth(self.t)[None, None]
-        return (silhouettes(depth) | creases(1 / depth)).flatten().numpy()
+        return self._survey.object_index(self.t).numpy().ravel().astype(np.int64)
 
     @cached_property
     def sky(self) -> NDArray[np.bool_]:
@@ -85,12 +78,11 @@ class Thumbnail:
         return cv2.connectedComponents(linked, connectivity=4)[1][::2, ::2].ravel().astype(np.intp)
 
     def matches(self, flow: Tensor | None, arrival: Tensor | None = None) -> Matches:
-        targets = np.column_stack([self.points[:, :2], np.full(len(self.points), np.nan)])
+        targets = self.points.T[:3].copy()
         if flow is not None:
-            targets[:, :2] += flow.flatten(1).T.double().numpy() / self.shape[1]
-        if arrival is not None:
-            targets[:, 2] = arrival.flatten().numpy()
-        return Matches(self.points, targets)
+            targets[:2] += flow.numpy().reshape(2, -1).astype(np.float64) / self.shape[1]
+        targets[2] = np.nan if arrival is None else arrival.numpy().ravel()
+        return Matches(self.points, targets.T)
 
 
 class Trajectories:

@@ -1,6 +1,7 @@
 """An anchor's whole picture: the texture with its holes filled, under any fixed pictures."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,30 +10,35 @@ from torch import Tensor
 
 from videocontrolnet.geometry.edges import dilate, erode
 from videocontrolnet.geometry.filling import OWN, fill, spread, surface_guide
+from videocontrolnet.geometry.warping import column
 from videocontrolnet.methods.paint.layering import Paint
 from videocontrolnet.methods.paint.quality import cleanness, confidence, ramp
-from videocontrolnet.methods.paint.texture import Texture
-from videocontrolnet.surfaces.correspondence import NEARLY
-from videocontrolnet.surfaces.view import Passes, View
+from videocontrolnet.methods.paint.texture import Target, Texture
+from videocontrolnet.surfaces.view import NEARLY, Passes, View
 
 SOFT_EDGE = 3  # pixels over which alpha may fall to 0 beside an object
 
 
 class Anchor(NamedTuple):
+    """One, or a batch."""
+
     view: View
-    picture: Tensor  # [1,3,H,W], with no hole
-    unmoved: Tensor  # [1,1,H,W] where that is a fixed picture's own pixel, whose outlines are to stay as they are
+    picture: Tensor  # [B,3,H,W], with no hole
+    unmoved: Tensor  # [B,1,H,W] where that is a fixed picture's own pixel, whose outlines are to stay as they are
 
 
-def baked(texture: Texture, place: int) -> Anchor:
-    t = texture.plan.anchors[place]
-    view, paint = texture.views[t], texture.paint(t, texture.plan.layers[place])
+def baked(texture: Texture, places: Sequence[int]) -> list[Anchor]:
+    """The anchors at those places of the plan, which have the same fixed pictures around them."""
+    _, view = target = texture.target([texture.plan.anchors[place] for place in places])
+    paint = texture.paint(target, [texture.plan.layers[place] for place in places], Paint.none(view, measured=False))
     mixed = torch.where(dilate(backdrop(view), 1), OWN, texture.parameters.mixed)
-    on_rim = paint.confidence * texture.band * view.size[0] < 0.95  # made less than a pixel from an outline
+    on_rim = paint.confidence * (texture.band * view.size[0]) < 0.95  # made less than a pixel from an outline
     known = _clean(texture, paint, view) * mixed.where(on_rim, 1)
     known = known.clamp_min_(OWN / 2) * ramp(paint.found, (0, NEARLY))
-    picture = fill(paint.picture, known, surface_guide(view.near, view.object))
-    return _overlaid(texture, place, Anchor(view, picture, torch.zeros_like(known)))
+    picture, unmoved = _overlaid(
+        texture, places, target, fill(paint.picture, known, surface_guide(view.near, view.object))
+    )
+    return list(map(Anchor, view.split(), picture.split(1), unmoved.split(1)))
 
 
 def backdrop(view: Passes) -> Tensor:
@@ -45,25 +51,25 @@ def _clean(texture: Texture, paint: Paint, view: View) -> Tensor:
     return ramp(cleanness(paint.confidence, own, texture.parameters), texture.parameters.doubtful)
 
 
-def _overlaid(texture: Texture, place: int, anchor: Anchor) -> Anchor:
-    """The anchor with the fixed pictures, wherever one of them shows the surface. Two fade into one another."""
-    plan, parameters, (view, base, unmoved) = texture.plan, texture.parameters, anchor
-    t = plan.anchors[place]
-    if not (overlays := plan.overlays_at(t)):
-        return anchor
-    pictures = [next(texture.find(t, overlay.keyframes[:1]))[1].track for overlay in overlays]
-    shown, picture = torch.cat([track.visible for track in pictures]).amax(0, keepdim=True) > 0, base
-    times = [overlay.t for overlay in overlays]
-    for overlay, track in zip(overlays, pictures, strict=True):
-        paint = texture.paint(t, overlay.keyframes[: 1 if t == overlay.t else None])
-        still = ((track.position - view.grid).abs().amax(1, keepdim=True) < 0.5) * (track.visible > 0).float()
+def _overlaid(texture: Texture, places: Sequence[int], target: Target, base: Tensor) -> tuple[Tensor, Tensor]:
+    """The anchors with the fixed pictures, wherever one of them shows the surface. Two fade into one another."""
+    plan, parameters, (times, view) = texture.plan, texture.parameters, target
+    overlays, picture, unmoved = plan.overlays_at(times[0]), base, torch.zeros_like(view.near)
+    tracks = [next(texture.find(target, [overlay.keyframes[:1]] * len(times)))[2].track for overlay in overlays]
+    fixed = [overlay.t for overlay in overlays]
+    for overlay, track in zip(overlays, tracks, strict=True):
+        layers = [overlay.keyframes[: 1 if t == overlay.t else None] for t in times]
+        paint = texture.paint(target, layers, Paint.none(view, measured=True))
+        still = (track.position - view.grid).abs_().amax(1, keepdim=True).lt_(0.5) * track.visible.sign()
         cover = paint.found * _clean(texture, paint, view) * ramp(paint.sharpness, parameters.overlaid)
         if len(overlays) == 1:
-            weight = still.clamp_min(1 - abs(place - bisect_left(plan.anchors, overlay.t)) / parameters.fade)
+            own = bisect_left(plan.anchors, overlay.t)
+            weight = still.maximum(column([1 - abs(place - own) / parameters.fade for place in places], still))
             change = cover * (paint.picture - base)
         else:  # what neither shows takes the change of colour from its own surface
-            weight = torch.full_like(still, np.interp(t, times, [each == overlay.t for each in times]))
+            weight = column(np.interp(times, fixed, [each == overlay.t for each in fixed]).tolist(), still)
+            shown = tracks[0].visible.maximum(tracks[1].visible).sign_()
             change, support = spread(paint.picture - base, cover * shown, surface_guide(view.near, view.object))
-            change *= ramp(support, parameters.support)
+            change = change * ramp(support, parameters.support)
         picture, unmoved = picture + weight * change, unmoved + weight * cover * still
-    return Anchor(view, picture, unmoved)
+    return picture, unmoved

@@ -9,15 +9,17 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from videocontrolnet.geometry.warping import pixel_grid, resize, warp, warp_filtered
+from videocontrolnet.geometry.jacobians import excess
+from videocontrolnet.geometry.warping import constant, pixel_grid, resize, warp, warp_filtered
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.inpainting import canvas_for, laid
-from videocontrolnet.methods.paint.layering import fixed_name, fixed_picture, stored_name
+from videocontrolnet.methods.paint.layering import Paint, fixed_name, fixed_picture, stored_name
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Plan
 from videocontrolnet.methods.paint.texture import Texture
 from videocontrolnet.painters.protocol import Canvas, Request, Style
 from videocontrolnet.progress import Progress
+from videocontrolnet.surfaces.batching import batches
 
 PIXEL_BYTES = 2500  # that compositing takes for each pixel of a frame
 
@@ -66,12 +68,17 @@ class Keyframing:
             job.team.wait()
             job.team.first(lambda wave=wave: self._lay_all(wave))  # type: ignore[misc]
 
-    def lay(self, id: int, picture: Tensor) -> None:
-        """Store a picture [1,3,H,W] at the keyframes' size as a layer over all beneath it."""
-        keyframe, texture = self._plan.keyframes[id], self.texture
-        view, paint = texture.views[keyframe.t], texture.paint(keyframe.t, keyframe.beneath, limited=False)
-        picture = texture.light.removed(picture.to(view.near), view)
-        laid(picture, paint, view, self._band, self._pixel, self._parameters).save(self._job.store, id)
+    def lay(self, ids: Sequence[int], pictures: Tensor) -> None:
+        """Store pictures [B,3,H,W] at the keyframes' size as layers, each over all beneath it."""
+        planned, texture = [self._plan.keyframes[id] for id in ids], self.texture
+        _, view = target = texture.target([keyframe.t for keyframe in planned])
+        layers = [[other for other in keyframe.beneath if other < ids[0]] for keyframe in planned]
+        paint = texture.paint(target, layers, Paint.none(view, measured=True), limited=False)
+        pictures = texture.light.removed(pictures.to(view.near, non_blocking=True), view)
+        for place, (id, own) in enumerate(zip(ids, texture.views.keep(target.times), strict=True)):
+            beneath = Paint(*(field[place, None] for field in paint))
+            texture.add(id, laid(pictures[place, None], beneath, own, self._band, self._pixel, self._parameters))
+            paint = texture.paint(target, [[id] * (id in each.beneath) for each in planned], paint, limited=False)
 
     def thinned(self, pictures: Tensor) -> Tensor:
         stride = self.texture.views.stride
@@ -83,8 +90,9 @@ class Keyframing:
         if (style := self._plan.keyframes[ids[0]].style) is None:
             pictures = self._fixed(times[0])
         else:
+            canvases = map(self._canvas, batches(ids, self.texture.views.count))
             canvas = Canvas(
-                *(torch.cat(parts).to(job.painter.device) for parts in zip(*map(self._canvas, ids), strict=True))
+                *(torch.cat(parts).to(job.painter.device, non_blocking=True) for parts in zip(*canvases, strict=True))
             )
             stride = self.texture.views.stride
             fitted = _fitted(canvas, job.painter.size, job.shot.size, stride)
@@ -103,23 +111,28 @@ class Keyframing:
             store.save(fixed_name(t), {"painted": picture})
         return fixed_picture(store, t)
 
-    def _canvas(self, id: int) -> Canvas:
+    def _canvas(self, ids: Sequence[int]) -> Canvas:
         keyframes, texture = self._plan.keyframes, self.texture
-        t, wave, beneath, _ = keyframes[id]
-        view, earlier = texture.views[t], [other for other in beneath if keyframes[other].wave < wave]
-        paint = texture.paint(t, earlier, limited=False, far_side=True)
+        planned = [keyframes[id] for id in ids]
+        _, view = target = texture.target([keyframe.t for keyframe in planned])
+        earlier = [[other for other in each.beneath if keyframes[other].wave < each.wave] for each in planned]
+        paint = texture.paint(target, earlier, Paint.none(view, measured=True), limited=False, far_side=True)
         picture, hold = canvas_for(paint, view, self._band, self._parameters)
-        return Canvas(texture.light.applied(picture, view).clamp_(0, 1), hold)
+        return Canvas(texture.light.applied(picture, view).clamp(0, 1), hold)
 
     def _read_style(self, id: int) -> Style:
         job, keyframe = self._job, self.texture.keyframe(id)
-        picture = resize(self.texture.light.applied(keyframe.picture, keyframe.view), job.painter.size).clamp(0, 1)
+        picture = resize(
+            self.texture.light.applied(keyframe.picture.contiguous(), keyframe.view), job.painter.size
+        ).clamp(0, 1)
         return Style(picture.to(job.painter.device), job.controls([self._plan.keyframes[id].t]))
 
     def _lay_all(self, ids: Sequence[int]) -> None:
-        for id in ids:
-            self.lay(id, self._job.store.load(_raw_name(id))["picture"])
-            self._job.store.delete(_raw_name(id))
+        store = self._job.store
+        for part in batches(ids, self.texture.views.count):
+            self.lay(part, torch.cat([store.load(_raw_name(id))["picture"] for id in part]))
+            for id in part:
+                store.delete(_raw_name(id))
 
 
 def _raw_name(id: int) -> str:
@@ -135,10 +148,10 @@ def _device(job: Job) -> torch.device:
 
 def _fitted(canvas: Canvas, size: tuple[int, int], shot_size: tuple[int, int], stride: int) -> Canvas:
     """A canvas on every stride-th pixel of a shot, at a painter's size."""
-    scale = canvas.hold.new_tensor([shot_size[0] / size[0], shot_size[1] / size[1]])[None, :, None, None]
+    scale = constant((x := shot_size[0] / size[0], y := shot_size[1] / size[1]), canvas.hold.device)[None]
     xy = ((pixel_grid(size[1], size[0], scale.device) + 0.5) * scale - 0.5) / stride
-    jacobian = scale[:, [0, 0, 1, 1]] * scale.new_tensor([1, 0, 0, 1])[:, None, None] / stride
-    return Canvas(warp_filtered(canvas.picture, xy, jacobian).clamp_(0, 1), warp(canvas.hold, xy, "nearest"))
+    jacobian = constant((x, 0, 0, y), scale.device)[None] / stride
+    return Canvas(warp_filtered(canvas.picture, xy, excess(jacobian)).clamp_(0, 1), warp(canvas.hold, xy, "nearest"))
 
 
 def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None) -> Tensor:

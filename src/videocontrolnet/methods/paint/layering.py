@@ -4,20 +4,23 @@ A keyframe covers the paint beneath it where it sees a surface first, cleanly or
 sharper only in some direction, as on ground that is seen from another side, it adds just the detail that was lacking.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from videocontrolnet.geometry.jacobians import singular_values
-from videocontrolnet.geometry.warping import warp, warp_filtered
+from videocontrolnet.geometry.edges import dilate
+from videocontrolnet.geometry.jacobians import excess, singular_values
+from videocontrolnet.geometry.sparse import only_where
+from videocontrolnet.geometry.warping import constant, warp, warp_filtered
 from videocontrolnet.methods.paint.parameters import Parameters
-from videocontrolnet.methods.paint.quality import ramp
 from videocontrolnet.output.store import Store
-from videocontrolnet.surfaces.correspondence import NEARLY, Correspondence
-from videocontrolnet.surfaces.view import View
+from videocontrolnet.surfaces.correspondence import Correspondence
+from videocontrolnet.surfaces.view import NEARLY, View
+
+DETAIL_REACH = 2  # pixels from which a lookup takes enough detail to show
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,26 @@ class Keyframe:
     cover: Tensor  # [1,1,H,W] how far it replaces that
     confidence: Tensor  # [1,1,H,W]
 
-    def save(self, store: Store, id: int) -> None:
+    @cached_property
+    def masks(self) -> Tensor:
+        """[1,3,H,W] `cover`, `confidence`, and whether there is any detail around."""
+        detailed = dilate(self.detail.abs().sum(1, keepdim=True), DETAIL_REACH).sign_()
+        return _interleaved(torch.cat([self.cover, self.confidence, detailed], 1))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """As it is stored."""
         paint = torch.cat([self.picture, self.detail, self.cover, self.confidence], 1)
-        store.save(stored_name(id), self.view.tensors() | {"paint": paint.half()})
+        return self.view.tensors() | {"paint": paint.half()}
 
     @classmethod
-    def load(cls, store: Store, id: int, device: torch.device) -> "Keyframe":
-        stored = {name: tensor.to(device) for name, tensor in store.load(stored_name(id)).items()}
-        paint = stored.pop("paint").float().split([3, 3, 1, 1], 1)
-        return cls(View(**stored), *paint)
+    def of(cls, tensors: dict[str, Tensor]) -> "Keyframe":
+        view = View(**{name: tensor for name, tensor in tensors.items() if name != "paint"})
+        picture, detail, cover, sure = tensors["paint"].split([3, 3, 1, 1], 1)
+        return cls(view, _interleaved(picture.float()), _interleaved(detail.float()), cover.float(), sure.float())
+
+
+def _interleaved(picture: Tensor) -> Tensor:
+    return picture.contiguous(memory_format=torch.channels_last)
 
 
 def stored_name(id: int) -> str:
@@ -55,61 +69,61 @@ def fixed_picture(store: Store, t: int) -> Tensor:
 
 
 class Paint(NamedTuple):
-    """The layers as a view sees them. Fields are [1,C,H,W], and mean nothing where none is `found`."""
+    """The layers as some views see them. Fields are [B,C,H,W], and mean nothing where none is `found`."""
 
     picture: Tensor
     found: Tensor
     confidence: Tensor
-    sharpness: Tensor  # of the layer that has most
+    sharpness: Tensor  # of the layer that has most. It and the next two have no channels unless they were asked for
     jacobian: Tensor  # to that layer
     densest: Tensor  # the most pixels of paint for one of the view's, in any layer and direction
-    far_side: Tensor  # [1,4,H,W] the paint on the other side of an object, premultiplied by a last channel
+    far_side: Tensor  # [B,4,H,W] the paint on the other side of an object, premultiplied by a last channel
 
     @classmethod
-    def none(cls, view: View) -> "Paint":
-        return cls(*(torch.zeros_like(view.near).expand(-1, count, -1, -1) for count in (3, 1, 1, 1, 4, 1, 4)))
+    def none(cls, view: View, measured: bool) -> "Paint":
+        channels = 3, 1, 1, measured, 4 * measured, measured, 4
+        zero = constant((0,), view.near.device)
+        return cls(*(zero.expand(len(view.near), int(count), *view.near.shape[-2:]) for count in channels))
 
 
-def layered(paint: Paint, keyframes: Sequence[Keyframe], found: Correspondence) -> Paint:
-    """The paint with a batch of keyframes laid over it in order."""
-    colours = torch.cat([torch.cat([each.picture, each.detail], 1) for each in keyframes])
-    masks = torch.cat([torch.cat([each.cover, each.confidence], 1) for each in keyframes])
-    batch = (
-        *warp_filtered(colours, found.lookup, found.jacobian).split(3, 1),
-        *warp(masks, found.lookup).split(1, 1),
-        ramp(found.track.visible, (0, NEARLY)),
-        *singular_values(found.jacobian),
-        found.jacobian,
+def layered(paint: Paint, keyframe: Keyframe, found: Correspondence) -> Paint:
+    """The paint with a keyframe laid over it."""
+    cover, sure, detailed = warp(keyframe.masks, found.lookup).contiguous().split(1, 1)
+    seen = (found.track.visible / NEARLY).clamp_max_(1)
+    kept = paint.found.addcmul(paint.found * seen, cover, value=-1)
+    added = seen.addcmul(seen, kept, value=-1)
+    total = kept.add_(added)
+    take = added.div_(total.clamp_min(1e-6))
+
+    def colours(image: Tensor, weight: Tensor) -> Tensor:
+        def read(xy: Tensor, jacobian: Tensor) -> Tensor:
+            return warp_filtered(image, xy, excess(jacobian))
+
+        return only_where(weight, read, (found.lookup, found.jacobian), 3)
+
+    seen_detail = seen * detailed
+    picture = paint.picture.addcmul(colours(keyframe.detail, seen_detail * (1 - take)), seen_detail)
+    picture.lerp_(colours(keyframe.picture, take), take)
+    paint = paint._replace(picture=picture, found=total, confidence=paint.confidence.lerp(sure, take))
+    if not paint.sharpness.shape[1]:
+        return paint
+    (least, most), counts, left = singular_values(found.jacobian), seen * torch.maximum(take, sure), 1 - take
+    sharpness, offered = paint.sharpness * left, least * counts
+    return paint._replace(
+        sharpness=sharpness.maximum(offered),
+        jacobian=paint.jacobian.lerp(found.jacobian, offered.gt_(sharpness)),
+        densest=(paint.densest * left).maximum(most * counts),
     )
-    for layer in zip(*(part.split(1) for part in batch), strict=True):
-        picture, detail, cover, sure, seen, least, most, jacobian = layer
-        kept = paint.found * (1 - seen * cover)
-        added = seen * (1 - kept)
-        take = added / (kept + added).clamp_min_(1e-6)
-        counts = seen * torch.maximum(take, sure)
-        sharpness, offered = paint.sharpness * (1 - take), least * counts
-        paint = paint._replace(
-            picture=torch.addcmul(paint.picture, detail, seen).lerp_(picture, take),
-            found=kept + added,
-            confidence=paint.confidence.lerp(sure, take),
-            sharpness=sharpness.maximum(offered),
-            jacobian=jacobian.where(offered > sharpness, paint.jacobian),
-            densest=(paint.densest * (1 - take)).maximum(most * counts),
-        )
-    return paint
 
 
-def seen_through(
-    paint: Paint, view: View, keyframes: Sequence[Keyframe], found: Correspondence, parameters: Parameters
-) -> Paint:
-    """The paint with more of its `far_side`: a point that faced away from a keyframe lay behind its own object."""
-    fields = torch.cat([torch.cat([each.picture, each.confidence, each.view.identity], 1) for each in keyframes])
+def seen_through(view: View, keyframe: Keyframe, found: Correspondence, parameters: Parameters) -> Tensor:
+    """A keyframe's part of `Paint.far_side`: a point that faced away from a keyframe lay behind its own object."""
     position, near, _ = found.track
-    picture, sure, front, _, labels = warp(fields, position, "nearest").split([3, 1, 1, 1, 2], 1)
-    own = (labels == view.identity[:, 2:]).all(1, keepdim=True) & (front > near) & (front < parameters.thickness * near)
-    inside = (position == position.clamp_min(0).minimum(view.grid[..., -1:, -1:])).all(1, keepdim=True)
-    weight = sure * (own & inside & (singular_values(found.jacobian)[0] < 0))
-    far_side = paint.far_side
-    for layer in torch.cat([picture * weight, weight], 1).split(1):
-        far_side = far_side.addcmul(layer, 1 - far_side[:, 3:])
-    return paint._replace(far_side=far_side)
+    fields = torch.cat(
+        [keyframe.picture, torch.ones_like(keyframe.cover), keyframe.confidence, keyframe.view.identity], 1
+    )
+    picture, sure, front, _, label = warp(fields.contiguous(), position, "nearest").split([4, 1, 1, 1, 1], 1)
+    inside = position.clamp_min(0).minimum(view.grid[..., -1:, -1:]).eq_(position).amin(1, keepdim=True)
+    own = label.eq_(view.identity[:, 2:]).mul_((front - near).gt_(0)).mul_(front.lt_(parameters.thickness * near))
+    weight = own.mul_(sure).mul_(inside).mul_(singular_values(found.jacobian)[0].lt_(0))
+    return picture.mul_(weight)

@@ -9,6 +9,7 @@ from torch import Tensor
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.composite import Compositor
 from videocontrolnet.methods.paint.keyframes import Keyframing
+from videocontrolnet.methods.paint.layering import Paint
 from videocontrolnet.methods.paint.parameters import DEFAULTS
 from videocontrolnet.methods.paint.plan import Plan
 
@@ -27,9 +28,10 @@ def painting_seconds(job: Job, plan: Plan, times: range, picture: Tensor, sampli
 def _compositing_seconds(job: Job, plan: Plan, picture: Tensor) -> tuple[float, float]:
     """For an anchor, and for a frame. What keyframes show makes no difference, so the root stands for them all."""
     keyframing = Keyframing(job, replace(plan, layers=((0,),) * len(plan.anchors), overlays=()), DEFAULTS)
-    keyframing.lay(0, keyframing.thinned(picture[None]))
+    keyframing.lay([0], keyframing.thinned(picture[None]))
     texture, usual = keyframing.texture, round(sum(map(len, plan.layers)) / len(plan.layers))
-    anchor = seconds(lambda: texture.paint(plan.root, [0] * usual).picture.cpu())
+    target = texture.target([plan.root])
+    anchor = usual * seconds(lambda: texture.paint(target, [[0]], Paint.none(target.view, False)).picture.cpu())
     span = range(plan.anchors[:2][-1] + 1)[:3]
     return anchor, seconds(lambda: [image.cpu() for image in Compositor(texture).frames(span)]) / len(span)
 

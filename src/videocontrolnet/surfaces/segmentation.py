@@ -73,10 +73,14 @@ def _posed(survey: Survey) -> bool:
     return all((camera := survey.camera(t)) and camera.to_world is not None for t in range(len(survey)))
 
 
-def _deforming(slots: NDArray[np.uint8], doubtful: NDArray[np.bool_]) -> bool:
-    """From a frame's slots [H,W]. On the very outline of a moving body, mixed flow may miss by any amount."""
+def _deforming(slots: NDArray[np.uint8], doubtful: NDArray[np.bool_], flow: Array) -> bool:
+    """From a frame's slots [H,W] and flow [H,W,2]. An outline's flow may be any mix of that on its two sides."""
     loose = slots == LOOSE
-    loose &= ~(doubtful & cv2.dilate(((slots > SKY) & ~loose).view(np.uint8), SQUARE).view(bool))
+    if (loose & doubtful).any():
+        least = cv2.erode(np.where(loose[..., None], np.inf, flow), SQUARE)
+        most = cv2.dilate(np.where(loose[..., None], -np.inf, flow), SQUARE)
+        mix = ((flow > least - GROSS * TOLERANCE) & (flow < most + GROSS * TOLERANCE)).all(-1)
+        loose &= ~(doubtful & mix)
     together = cv2.boxFilter(loose.view(np.uint8), -1, (3, 3), normalize=False)
     return bool(together.max() >= TOGETHER or loose.mean() > SCATTERED)
 
@@ -111,7 +115,10 @@ class _Segmenter:
         bodies, misses = list(moves), self._misses(frame, matches, moves)
         slots = np.where(misses[WORLD] < 1, WORLD, np.where(misses.min(0) < 1, misses.argmin(0), LOOSE))
         slots = np.where((slots == LOOSE) & doubtful & (misses.min(0) < GROSS), misses.argmin(0), slots)
-        deforming = not survey.exact_flow or _deforming(slots.reshape(frame.shape), doubtful.reshape(frame.shape))
+        moved = (matches.targets[:, :2] - matches.points[:, :2]).astype(np.float32).reshape(*frame.shape, 2)
+        deforming = not survey.exact_flow or _deforming(
+            slots.reshape(frame.shape), doubtful.reshape(frame.shape), moved
+        )
         self.found.add(t, bodies, slots.astype(np.uint8), deforming)
         if not last:
             self._moves = {

@@ -5,7 +5,7 @@ sharper only in some direction, as on ground that is seen from another side, it 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -94,16 +94,16 @@ def layered(paint: Paint, keyframe: Keyframe, found: Correspondence) -> Paint:
     added = seen.addcmul(seen, kept, value=-1)
     total = kept.add_(added)
     take = added.div_(total.clamp_min(1e-6))
+    detailed = seen * detailed
+    wanted = take, detailed.addcmul(detailed, take, value=-1)
 
-    def colours(image: Tensor, weight: Tensor) -> Tensor:
-        def read(xy: Tensor, jacobian: Tensor) -> Tensor:
-            return warp_filtered(image, xy, excess(jacobian))
+    def colours(xy: Tensor, jacobian: Tensor, *weights: Tensor) -> Tensor:
+        places, images = (xy, excess(jacobian)), (keyframe.picture, keyframe.detail)
+        reads = (partial(warp_filtered, image) for image in images)
+        return torch.cat([only_where(*each, places, 3) for each in zip(weights, reads, strict=True)], 1)
 
-        return only_where(weight, read, (found.lookup, found.jacobian), 3)
-
-    seen_detail = seen * detailed
-    picture = paint.picture.addcmul(colours(keyframe.detail, seen_detail * (1 - take)), seen_detail)
-    picture.lerp_(colours(keyframe.picture, take), take)
+    new, detail = only_where(torch.add(*wanted), colours, (found.lookup, found.jacobian, *wanted), 6).split(3, 1)
+    picture = paint.picture.addcmul(detail, detailed).lerp_(new, take)
     paint = paint._replace(picture=picture, found=total, confidence=paint.confidence.lerp(sure, take))
     if not paint.sharpness.shape[1]:
         return paint

@@ -1,13 +1,21 @@
-"""Chains of FFmpeg's filters, for pictures and for sound."""
+"""Opening media with FFmpeg, and chains of its filters, for pictures and for sound."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import av
 
 Filter = tuple[str, str]  # a name and its options
+# A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+
+
+def open_media(file: Path, **options: str) -> Any:
+    """A user's file, for reading. The `options` are FFmpeg's, for the container."""
+    return av.open(str(file.absolute()), container_options=options, **ANY_TAGS)
 
 
 def graph_for(frame: Any, filters: Iterable[Filter]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 import av
 
-from videocontrolnet.output.filters import Filter, filtered
+from videocontrolnet.output.filters import Filter, filtered, open_media
 
 BITS_A_CHANNEL = 128_000  # a second
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def sound_tracks(container: Any, sound: Sound, encoder: str) -> list[Iterator[An
     Sound that cannot be decoded never costs the pictures.
     """
     indices = []
-    with _warning(sound, "sound"), av.open(sound.file, metadata_errors="ignore") as source:
+    with _warning(sound, "sound"), open_media(sound.file) as source:
         main = source.streams.best("audio")
         indices = sorted(range(len(source.streams.audio)), key=lambda index: source.streams.audio[index] is not main)
     return [_packets(container, _cut(sound, index), encoder) for index in indices]
@@ -43,7 +43,7 @@ def _packets(container: Any, frames: Iterator[Any], encoder: str) -> Iterator[An
         return iter(())
     stream = container.add_stream(encoder, first.sample_rate, layout=first.layout.name)
     if encoder == "aac":
-        stream.bit_rate = BITS_A_CHANNEL * first.layout.nb_channels
+        stream.codec_context.bit_rate = BITS_A_CHANNEL * first.layout.nb_channels
     return (packet for frame in chain([first], frames, [None]) for packet in stream.encode(frame))
 
 
@@ -57,7 +57,7 @@ def _warning(sound: Sound, what: str) -> Iterator[None]:
 
 
 def _cut(sound: Sound, index: int) -> Iterator[Any]:
-    with _warning(sound, f"sound track {index + 1}"), av.open(sound.file, metadata_errors="ignore") as source:
+    with _warning(sound, f"sound track {index + 1}"), open_media(sound.file) as source:
         samples = 0
         for frame in filtered(_uniform(_decoded(source, source.streams.audio[index])), _filters(source, sound)):
             frame.pts, frame.time_base = samples, Fraction(1, frame.sample_rate)

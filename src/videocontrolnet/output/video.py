@@ -41,9 +41,7 @@ class Coding:
 
 CODINGS = {
     "h264": Coding("libx264", "yuv420p", {"crf": "16", "preset": "fast", "x264-params": "stitchable=1"}, 250, 2, "aac"),
-    "prores": Coding(
-        "prores_ks", "yuv444p10le", {"profile": "4444", "vendor": "apl0", "qscale": "4"}, 24, 0, "pcm_s24le"
-    ),
+    "prores": Coding("prores_ks", "yuv444p10le", {"profile": "4444", "vendor": "apl0"}, 24, 0, "pcm_s24le"),
 }
 
 
@@ -84,8 +82,9 @@ def code_segment(
 ) -> None:
     with av.open(file, "w", "mov") as container:
         stream = _add_stream(container, CODINGS[format], coded_size(size, format), fps, alpha)
+        context = stream.codec_context
         for index, planes in enumerate(frames):
-            frame = _frame(planes, stream.width, stream.height, stream.pix_fmt)
+            frame = _frame(planes, context.width, context.height, context.pix_fmt)
             frame.pts, frame.time_base = index, 1 / fps
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -110,7 +109,8 @@ def join_segments(
         with av.open(segments[0]) as first:
             coded = first.streams.video[0]
             if format == "prores":  # a stream from a template loses its profile, and the rate that a timecode needs
-                stream = _add_stream(container, coding, (coded.width, coded.height), fps, "yuva" in str(coded.pix_fmt))
+                like = coded.codec_context
+                stream = _add_stream(container, coding, (like.width, like.height), fps, "yuva" in str(like.pix_fmt))
             else:
                 stream = container.add_stream_from_template(coded, opaque=True)
         stream.time_base = 1 / fps
@@ -130,10 +130,11 @@ def join_segments(
 
 def _add_stream(container: Any, coding: Coding, size: tuple[int, int], fps: Fraction, alpha: bool) -> Any:
     stream = container.add_stream(coding.encoder, fps, dict(coding.options))
-    stream.width, stream.height = size
-    stream.pix_fmt = coding.pixels.replace("yuv", "yuva") if alpha else coding.pixels
-    stream.codec_context.thread_type = "AUTO"
-    _tag(stream.codec_context)
+    context = stream.codec_context
+    context.width, context.height = size
+    context.pix_fmt = coding.pixels.replace("yuv", "yuva") if alpha else coding.pixels
+    context.thread_type = "AUTO"
+    _tag(context)
     return stream
 
 

@@ -13,7 +13,7 @@ from av.video.reformatter import Colorspace, Interpolation
 from PIL import Image
 
 from videocontrolnet.errors import InputError
-from videocontrolnet.output.filters import filtered
+from videocontrolnet.output.filters import filtered, open_media
 from videocontrolnet.readers.fields import Array
 from videocontrolnet.readers.files import colour
 from videocontrolnet.readers.files.sequences import damaged
@@ -26,8 +26,6 @@ UNSPECIFIED = 2  # its code for a colour matrix that the file does not state
 IPT, DOLBY_TAGS = 15, ("dvh1", "dvhe", "dav1")  # its code for Dolby Vision's own matrix, and MP4's for such video
 DOLBY_UNIT = b"\x7c\x01\x19\x08\x09"  # how its metadata starts in an HEVC frame, in any container
 EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-# A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class Display(NamedTuple):
@@ -41,9 +39,8 @@ class Display(NamedTuple):
 @contextmanager
 def opened(file: Path) -> Iterator[tuple[Any, Any]]:
     """The container and its video stream."""
-    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
     try:
-        with av.open(str(file.absolute()), container_options=options, **ANY_TAGS) as container:
+        with open_media(file, format_whitelist=CONTAINERS, protocol_whitelist="file") as container:
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise InputError(f"{file} has no video that can be decoded; give a video or a folder.")

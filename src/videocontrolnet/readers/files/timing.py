@@ -21,7 +21,7 @@ NTSC = Fraction(1000, 1001)
 
 def shown_at_one_rate(file: Path, starts: Array, last: float, stated: Fraction | None) -> tuple[Fraction | None, Array]:
     """`steady`'s rate, and which of a file's pictures each frame shows."""
-    rate, repeats = steady(starts, last, Fraction(stated) if stated else None)  # PyAV has a type of its own
+    rate, repeats = steady(starts, last, stated)
     check_length(file, repeats.sum())
     if rate and (repeats != 1).any():
         message = "%s has %d pictures of uneven duration, and is read as %d frames at %.5g a second."

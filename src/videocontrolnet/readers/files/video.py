@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ class Video(Pictures):
         self._run: Iterator[tuple[int, Any]] = iter(())
         self._position: int | None = None  # of the last frame that the run gave
         with decoding.opened(file) as (container, stream):
-            self._slots = frames_spilled(check_size(file, stream.width or 1, stream.height or 1))
+            context = stream.codec_context
+            self._slots = frames_spilled(check_size(file, context.width or 1, context.height or 1))
             self._spill = Spill(self._slots)
             self.audio = file if container.streams.audio else None
             aspect = float(stream.sample_aspect_ratio or 1)
@@ -49,7 +51,8 @@ class Video(Pictures):
             with decoding.opened(self._file) as (again, fields):  # a camcorder's packets may be one field each
                 times, lengths = [frame.pts for frame in again.decode(fields)], {}
         self._times, self._shown = None, np.arange(len(times))
-        self.fps = stream.guessed_rate or stream.average_rate
+        rate = stream.guessed_rate or stream.average_rate
+        self.fps = Fraction(rate) if rate else None  # PyAV has a type of its own
         if None not in times and len(set(times)) == len(times):
             starts, tick = np.sort(times), float(stream.time_base)
             self._times = None if by_order else starts

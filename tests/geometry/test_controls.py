@@ -87,7 +87,7 @@ def test_shrinking_in_one_direction_filters_only_that_one():
     stripes = torch.stack([(1.3 * grid[0]).sin(), (1.3 * grid[1]).sin()])[None]
     stretch = torch.tensor([7.0, 0, 0, 1]).view(1, 4, 1, 1)
     across, down = warp_filtered(
-        stripes, stretch[:, [0, 3]] * pixel_grid(32, 32) + torch.tensor([8, 0])[:, None, None], stretch
+        stripes, stretch[:, [0, 3]] * pixel_grid(32, 32) + torch.tensor([8, 0])[:, None, None], excess(stretch)
     )[0]
     assert across.abs().max() < 0.15 and torch.allclose(down, stripes[0, 1, :, :32], atol=1e-3)
 

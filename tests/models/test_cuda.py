@@ -17,7 +17,8 @@ def assert_near(a, b):
 
 
 @pytest.fixture
-def model(family, folders, load):
+def model(family, folders, load, monkeypatch):
+    monkeypatch.setattr(graphs, "PLAIN_CALLS", 0)
     return load(folders[family], device=None, dtype=None)
 
 
@@ -41,6 +42,12 @@ def test_graphs_are_reused_in_any_order_with_new_inputs(family, model, models):
     assert len(model.networks.graphs.recordings) == 4
     for result, case in zip(results, cases, strict=True):
         assert_near(result, estimate(models[family], *case))
+
+
+def test_only_a_shape_that_recurs_is_recorded(model, monkeypatch):
+    monkeypatch.setattr(graphs, "PLAIN_CALLS", 2)
+    counts = [(estimate(model, 1), len(model.networks.graphs.recordings))[1] for _ in range(3)]
+    assert counts == [0, 0, 1]
 
 
 def test_a_step_never_waits_for_the_device(model):
@@ -83,7 +90,8 @@ def test_offloading_frees_the_device_and_keeps_the_picture(family, model, pictur
 
 
 @pytest.mark.slow
-def test_compiled_blocks_are_recorded_too(folders, pictures, load):
+def test_compiled_blocks_are_recorded_too(folders, pictures, load, monkeypatch):
+    monkeypatch.setattr(graphs, "PLAIN_CALLS", 0)
     model = load(folders["sd15"], device=None, dtype=None, compile=True)
     assert_near(ours(model), pictures["sd15"])
     assert len(model.networks.graphs.recordings) == 1

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from videocontrolnet.geometry.edges import CREASE, dilate, erode
+from videocontrolnet.geometry.sparse import only_where
 from videocontrolnet.geometry.warping import blur, constant, pixel_grid, warp, warp_mean
 
 TAPS = (-1.4, -0.5, 0.5, 1.4)  # pixels along a silhouette
@@ -20,15 +21,24 @@ def antialias(image: Tensor, near: Tensor, rim: Tensor, label: Tensor | float = 
     `label` changes it gives the mask, since a car's lower edge is hardly nearer than the road beneath it.
     """
     rank = near / near.amax((2, 3), keepdim=True).clamp_min(1e-20) + 2 * label
-    in_front = (2 * rank > dilate(rank, 2) + erode(rank, 2)).float()
+    in_front = dilate(rank, 2).add_(erode(rank, 2)).mul_(0.5).lt_(rank)
     wide = F.pad(blur(in_front, 1), (1, 1, 1, 1), mode="replicate")
     inwards = torch.cat([wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2], wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1]], 1)
-    inwards /= torch.hypot(inwards[:, :1], inwards[:, 1:]).clamp_min_(0.2)
+    grid = pixel_grid(near.shape[-2], near.shape[-1], near.device)[None]
+    return only_where(rim, _softening, (grid, inwards, in_front, image, rim), image.shape[1], (image, in_front)).add_(
+        image
+    )
+
+
+def _softening(
+    image: Tensor, mask: Tensor, xy: Tensor, inwards: Tensor, in_front: Tensor, own: Tensor, rim: Tensor
+) -> Tensor:
+    """What to add to pixels at `xy` of an image, whose near sides are the mask."""
+    inwards = inwards / torch.hypot(inwards[:, :1], inwards[:, 1:]).clamp_min_(0.2)
     along = torch.cat([-inwards[:, 1:], inwards[:, :1]], 1)
-    grid = pixel_grid(near.shape[-2], near.shape[-1], near.device)
-    coverage = warp_mean(in_front, torch.addcmul(grid[:, None], along[:, :, None], constant(TAPS, near.device)))
-    other = warp(image, grid.addcmul(inwards, 1 - 2 * in_front))
-    return image.lerp(other, coverage.sub_(in_front).abs_().clamp_max_(0.5).mul_(rim))
+    coverage = warp_mean(mask, torch.addcmul(xy[:, :, None], along[:, :, None], constant(TAPS, xy.device)))
+    other = warp(image, xy.addcmul(inwards, 1 - 2 * in_front))
+    return other.sub_(own).mul_(coverage.sub_(in_front).abs_().clamp_max_(0.5).mul_(rim))
 
 
 def antialias_creases(image: Tensor, near: Tensor) -> Tensor:
@@ -42,13 +52,20 @@ def antialias_creases(image: Tensor, near: Tensor) -> Tensor:
     rise = wide[..., 2:, :] - wide[..., :-2, :]
     hollow = (curvature := xx + yy).clamp_min(0)
     fields = torch.cat([hollow, curvature.abs(), xx - yy, (rise[..., 2:] - rise[..., :-2]) / 2, hollow * grid], 1)
-    mass, total, cos, sin, moment = blur(fields, 2).split([1, 1, 1, 1, 2], 1)
+    means = blur(fields, 2)
+    mass, total = means[:, :1].clamp_min_(1e-20), means[:, 1:2].clamp_min_(1e-20)
+    weight = (5 * near.shape[-1] / CREASE * mass / near.clamp_min(1e-10) - 0.5).clamp_(0, 1)
+    weight *= ((mass / total - HOLLOW) * 6 + 1).clamp_(0, 1)
+    return only_where(weight, _redrawing, (grid[None], means, image, weight), image.shape[1], [image]).add_(image)
+
+
+def _redrawing(image: Tensor, xy: Tensor, means: Tensor, own: Tensor, weight: Tensor) -> Tensor:
+    """What to add to pixels at `xy` of an image, from the means of curvature around them."""
+    mass, _, cos, sin, moment = means.split([1, 1, 1, 1, 2], 1)
     angle = torch.atan2(sin, cos) / 2
     normal = torch.cat([angle.cos(), angle.sin()], 1)
-    distance = ((grid - moment / mass.clamp_min_(1e-20)) * normal).sum(1, keepdim=True)
-    sides = (warp(image, grid.addcmul(normal, aside - distance)) for aside in (-ASIDE, ASIDE))
+    distance = ((xy - moment / mass) * normal).sum(1, keepdim=True)
+    sides = (warp(image, xy.addcmul(normal, aside - distance)) for aside in (-ASIDE, ASIDE))
     share = (0.5 + distance / (2 * SOFTNESS)).clamp_(0, 1)
-    weight = (5 * near.shape[-1] / CREASE * mass / near.clamp_min(1e-10) - 0.5).clamp_(0, 1)
-    weight *= ((mass / total.clamp_min_(1e-20) - HOLLOW) * 6 + 1).clamp_(0, 1)
-    weight *= (2 * (ASIDE - distance.abs()) + 0.5).clamp_(0, 1)
-    return image.lerp(next(sides).lerp_(next(sides), share.square() * (3 - 2 * share)), weight)
+    weight = weight * (2 * (ASIDE - distance.abs()) + 0.5).clamp_(0, 1)
+    return next(sides).lerp_(next(sides), share.square() * (3 - 2 * share)).sub_(own).mul_(weight)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from videocontrolnet.geometry.antialiasing import antialias
 from videocontrolnet.geometry.edges import JUMP, differences, dilate, silhouettes, slopes
+from videocontrolnet.geometry.sparse import only_where
 from videocontrolnet.geometry.warping import constant, corners, pixel_grid, resize, warp
 
 FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth
@@ -51,7 +52,7 @@ def _push_pull(fields: Tensor, guides: int) -> Tensor:
     if max(height, width) == 1:
         return fields
     even = F.pad(fields, (0, width % 2, 0, height % 2), mode="replicate") if width % 2 or height % 2 else fields
-    cells = F.pixel_unshuffle(even, 2).unflatten(1, (-1, 4))
+    cells = even.unfold(2, 2, 2).unfold(3, 2, 2).movedim((-2, -1), (2, 3)).flatten(2, 3).contiguous()
     known, guide, values = cells.split(parts, 1)
     neediest = guide.gather(2, known.min(2, keepdim=True).indices.expand(-1, guides, -1, -1, -1))
     weights = _weights(guide, neediest, known)
@@ -70,7 +71,7 @@ def _push_pull(fields: Tensor, guides: int) -> Tensor:
     weight = mass.mul_(FADING / 2).clamp_max_(FADING).lerp_(constant((1,), mass.device), known)
     torch.lerp(mean, values, known / weight, out=values)
     known.copy_(weight)
-    return F.pixel_shuffle(cells.flatten(1, 2), 2)[..., :height, :width]
+    return cells.unflatten(2, (2, 2)).permute(0, 1, 4, 2, 5, 3).reshape(even.shape)[..., :height, :width]
 
 
 def _weights(guide: Tensor, other: Tensor, known: Tensor) -> Tensor:
@@ -79,14 +80,13 @@ def _weights(guide: Tensor, other: Tensor, known: Tensor) -> Tensor:
     return torch.addcdiv(constant((1e-20,), known.device), known, unlike)
 
 
-def enlarge(images: Tensor, depth: Tensor) -> Tensor:
-    """Small pictures [B,3,h,w] at the size of `depth` [B,1,H,W], with silhouettes as crisp as those of the depth."""
-    height, width = depth.shape[-2:]
-    near, rim = 1 / depth, silhouettes(depth)
-    mixed = dilate(rim, round(0.6 * width / images.shape[-1]) - 1)
-    return antialias(
-        fill(resize(images, (width, height)), torch.where(mixed, OWN, 1.0), surface_guide(near)), near, rim
-    )
+def enlarge(images: Tensor, depth: Tensor, stride: int = 1) -> Tensor:
+    """Small pictures [B,3,h,w] on every stride-th pixel of `depth` [B,1,H,W], with silhouettes as crisp as its own."""
+    (height, width), every = depth.shape[-2:], (..., slice(None, None, stride), slice(None, None, stride))
+    near, rim = 1 / depth[every], silhouettes(depth[every])
+    mixed = dilate(rim, round(0.6 * width / stride / images.shape[-1]) - 1)
+    large = fill(resize(images, (width, height))[every], torch.where(mixed, OWN, 1.0), surface_guide(near))
+    return antialias(large, near, rim)
 
 
 def upsample(images: Tensor, thin: Tensor, whole: Tensor, stride: int) -> Tensor:
@@ -94,14 +94,22 @@ def upsample(images: Tensor, thin: Tensor, whole: Tensor, stride: int) -> Tensor
 
     `thin` [B,2,h,w] and `whole` [B,2,H,W] are their inverse depths and objects.
     """
-    near, xy = whole[:, :1], pixel_grid(whole.shape[-2], whole.shape[-1], whole.device)[None] / stride
-    seen, around, weight = corners(thin, xy)
-    gaps = seen.sub_(whole[:, :, None]).abs_()
-    gaps = gaps[:, :1].addcmul_(gaps[:, 1:].clamp_max_(1), near[:, :, None])
-    steep = warp(slopes(thin[:, :1]).abs_().sum(1, keepdim=True), xy, "nearest").minimum(near)
-    same = gaps <= gaps.amin(2, keepdim=True).add_(steep.add_(near, alpha=JUMP)[:, :, None])
-    weight = weight.add_(1e-4).mul_(same)
-    xy = around.mul_(weight).sum(2).div_(weight.sum(2))
-    inner = ~dilate(silhouettes(1 / thin[:, :1]) | differences(thin[:, 1:]), 1)  # bicubic taps would reach across
-    plain = warp(torch.cat([images, inner], 1), xy)
-    return plain[:, :-1].lerp(warp(images, xy, "bicubic"), plain[:, -1:])
+    height, width = whole.shape[-2:]
+    xy, steep = pixel_grid(height, width, whole.device)[None], slopes(thin[:, :1]).abs_().sum(1, keepdim=True)
+    edge = dilate(silhouettes(1 / thin[:, :1]) | differences(thin[:, 1:]), 1).float()  # bicubic taps would reach across
+    beside = F.interpolate(dilate(edge, 1), scale_factor=stride)[..., :height, :width]
+
+    def own(thin: Tensor, steep: Tensor, images: Tensor, edge: Tensor, xy: Tensor, whole: Tensor) -> Tensor:
+        near, xy = whole[:, :1], xy / stride
+        seen, around, weight = corners(thin, xy)
+        gaps = seen.sub_(whole[:, :, None]).abs_()
+        gaps = gaps[:, :1].addcmul_(gaps[:, 1:].clamp_max_(1), near[:, :, None])
+        slack = warp(steep, xy, "nearest").minimum(near).add_(near, alpha=JUMP)
+        weight.add_(1e-4).mul_(gaps.le_(gaps.amin(2, keepdim=True).add_(slack[:, :, None])))
+        xy = around.mul_(weight).sum(2).div_(weight.sum(2))
+        return warp(images, xy, "bicubic").lerp_(warp(images, xy), warp(edge, xy))
+
+    wide = F.pad(images, (0, 1, 0, 1), mode="replicate")
+    size = [stride * side + 1 for side in images.shape[-2:]]
+    smooth = F.interpolate(wide, size, mode="bicubic", align_corners=True)[..., :height, :width]
+    return smooth.lerp(only_where(beside, own, (xy, whole), images.shape[1], (thin, steep, images, edge)), beside)

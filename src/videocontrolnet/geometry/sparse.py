@@ -1,6 +1,6 @@
 """Work that is worth doing on only some of the pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,23 +9,26 @@ from torch import Tensor
 ROW = 512  # pixels, in the picture that the chosen ones are packed into
 
 
-def only_where(weight: Tensor, work: Callable[..., Tensor], fields: tuple[Tensor, ...], channels: int) -> Tensor:
-    """`work` on each pixel of fields [B,C,H,W], where a weight [B,1,H,W] is not 0. Elsewhere the result may be 0.
+def only_where(
+    weight: Tensor, work: Callable[..., Tensor], fields: Sequence[Tensor], channels: int, sources: Sequence[Tensor] = ()
+) -> Tensor:
+    """`work(*sources, *fields)` on each pixel of fields [B,C,H,W] where a weight [B,1,H,W] is not 0.
 
-    A GPU does all of them, since it would have to stop to count the pixels. A CPU packs those that count.
+    Sources are images that it may look anywhere in. Any batch may be of one. Elsewhere the result is 0 on a CPU, which
+    packs the pixels that count. A GPU does them all, since it would have to stop to count them.
     """
     if not _packs(weight):
-        return work(*fields)
-    batch, _, height, width = weight.shape
-    found = np.zeros((channels, batch * height * width), np.float32)
-    if len(chosen := np.flatnonzero(weight.numpy() != 0)):
-        rows = np.pad(chosen, (0, -len(chosen) % ROW), "edge").reshape(-1, ROW)
-        packed = (field.numpy().swapaxes(0, 1).reshape(field.shape[1], -1).take(rows, 1) for field in fields)
-        for plane, values in zip(
-            found, work(*(torch.from_numpy(each[None]) for each in packed))[0].numpy(), strict=True
-        ):
-            plane[rows] = values
-    return torch.from_numpy(found.reshape(channels, batch, height, width).swapaxes(0, 1))
+        return work(*sources, *fields)
+    found = np.zeros((len(weight), channels, weight[0].numel()), np.float32)
+    for index, (mask, planes) in enumerate(zip(weight.numpy() != 0, found, strict=True)):
+        if len(chosen := np.flatnonzero(mask)):
+            rows = np.append(chosen, chosen[-1:].repeat(-len(chosen) % ROW)).reshape(-1, ROW)
+            own = (field[index % len(field)].numpy().reshape(1, field.shape[1], -1) for field in fields)
+            packed = [torch.from_numpy(field.take(rows, 2)) for field in own]
+            result = work(*(source[index % len(source), None] for source in sources), *packed)
+            for plane, values in zip(planes, result[0].numpy(), strict=True):
+                plane[rows] = values
+    return torch.from_numpy(found).unflatten(2, weight.shape[2:])
 
 
 def _packs(weight: Tensor) -> bool:

@@ -46,6 +46,7 @@ class Job:
     report: Report = ignore
     transparent: bool = False  # whether the output keeps the shot's alpha, so that what it hides need not be painted
     finished: Mapping[int, Callable[[], Tensor]] = field(default_factory=dict)  # by t, frames that ours must go on from
+    reserved: int = 0  # bytes that the frames will take on the store's disk
     used: dict[str, Any] = field(default_factory=dict)  # what was chosen, for the run record
     flow_stride: int | None = 1  # at which the survey leaves the forward flow at hand for compositing
     recall: Recall = field(default_factory=Recall)  # shared by the runs of this shot
@@ -100,7 +101,10 @@ class Job:
             return control_image(self.shot, t, kind, size or self.painter.size, depth_range)
 
         kinds = [control.kind for control in self.model.settings.control]
-        return {kind: torch.stack([image(t, kind) for t in times]).to(self.model.device) for kind in kinds}
+        return {
+            kind: torch.stack([image(t, kind) for t in times]).to(self.model.device, non_blocking=True)
+            for kind in kinds
+        }
 
     def request(self, times: Sequence[int], own_noise: bool = False) -> Request:
         """For those frames, from one noise or from one each; below strength 1, from the shot's colour under it."""
@@ -110,12 +114,14 @@ class Job:
         colour = torch.stack([resize(self.shot.colour(t), self.painter.size) for t in times]).to(self.model.device)
         return Request(self.controls(times), noises, colour.clamp(0, 1), self.settings.strength)
 
-    def enlarged(self, images: Tensor, times: Sequence[int]) -> Tensor:
-        """The painter's pictures of those frames at the shot's size."""
+    def enlarged(self, images: Tensor, times: Sequence[int], stride: int = 1) -> Tensor:
+        """The painter's pictures of those frames on every stride-th pixel of the shot."""
         if self.shot.solid and self.shot.size[0] >= ENLARGED * images.shape[-1]:
-            depths = (self.shot.depth(t)[None, None].to(images.device) for t in times)
-            images = torch.cat([enlarge(image[None], depth) for image, depth in zip(images, depths, strict=True)])
-        return resize(images, self.shot.size).clamp(0, 1)
+            depths = (self.shot.depth(t)[None, None].to(images.device, non_blocking=True) for t in times)
+            return torch.cat([enlarge(*each, stride) for each in zip(images.split(1), depths, strict=True)]).clamp_(
+                0, 1
+            )
+        return resize(images, self.shot.size)[..., ::stride, ::stride].clamp(0, 1)
 
     def batched(
         self, work: Callable[[Sequence[Item]], Result], items: Sequence[Item], most: int | None = None

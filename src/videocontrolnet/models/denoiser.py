@@ -1,7 +1,7 @@
 """A UNet and its ControlNets behind the `Denoiser` protocol."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from diffusers.models.attention_processor import AttnProcessor2_0
 from diffusers.models.embeddings import get_timestep_embedding
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from videocontrolnet.diffusion.protocols import Controls, Predictor, Reference, Step
 from videocontrolnet.diffusion.sampler import diffuse
@@ -22,6 +23,8 @@ from videocontrolnet.settings import Control
 WIDE, FEW_CELLS = 1024, 48 * 48  # channels, and latent cells in a batch
 GRAPH_CELLS = 4 * 64 * 64  # latent cells in one CUDA graph: enough to fill a GPU, and it bounds the graphs' memory
 KEPT_BYTES = 750_000_000  # of a reference's states; steps beyond that are worked out again for each batch
+# cuDNN's attention is left out because it compiles a kernel for each new shape, which a short run never wins back.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 States = dict[Any, Tensor]
 """By self-attention layer, what it was given for a reference: [prompts,tokens,C]."""
@@ -91,14 +94,15 @@ class ControlledUNet:
         ).sample
 
     @contextmanager
-    def convolutions(self, latents: Tensor) -> Iterator[None]:
+    def backends(self, latents: Tensor) -> Iterator[None]:
         """oneDNN repacks its weights on every call, which for a wide network on a small picture is most of the work."""
         onednn: Any = torch.backends.mkldnn
         before = onednn.enabled
         plain = latents.is_cpu and self.dtype == torch.float32 and self.unet.config.block_out_channels[-1] >= WIDE
         onednn.enabled = before and not (plain and latents[:, 0].numel() <= FEW_CELLS)
         try:
-            yield
+            with sdpa_kernel(ATTENTION) if latents.is_cuda else nullcontext():
+                yield
         finally:
             onednn.enabled = before
 
@@ -132,7 +136,7 @@ class GuidedDenoiser:
                 parts = [(latents[part], *given, *(hint[part] for hint in own), *added) for part in _parts(latents)]
                 return torch.cat([self._by_prompt(networks.graphs.call(networks, part)) for part in parts], dim=1)
 
-            with networks.convolutions(noisy):
+            with networks.backends(noisy):
                 return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
 
         return predict

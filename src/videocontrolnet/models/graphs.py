@@ -2,17 +2,16 @@
 
 import gc
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 MAX_GRAPHS = 12  # past this, all are dropped: a page that previews many sizes must not fill the memory
-# cuDNN's attention is left out because it compiles a kernel for each new shape, which a short run never wins back.
-ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+PLAIN_CALLS = 30  # of a shape before it is recorded: a recording costs several, which one picture would not repay
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ class _Recording(NamedTuple):
 
 
 class Graphs:
-    """Calls a function of CUDA tensors, without gradients, through one recorded graph for each set of shapes.
+    """Calls a function of CUDA tensors, without gradients, through a recorded graph for each set of shapes that recurs.
 
     The function must depend on its arguments alone, and never wait for the device. The graphs share a memory pool.
     That is safe in any order of replay, because inputs lie outside the pool and each output is copied out at once.
@@ -34,19 +33,21 @@ class Graphs:
         self.device = device
         self.enabled = device.type == "cuda"
         self.recordings: dict[tuple[torch.Size, ...], _Recording] = {}
+        self._calls = Counter[tuple[torch.Size, ...]]()
         self._stream = torch.cuda.Stream(device) if self.enabled else None
 
     def call(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
         """`function(*inputs)`. It must be the same function on every call."""
         shapes = tuple(tensor.shape for tensor in inputs)
         with torch.cuda.device(self.device), torch.inference_mode(False), torch.no_grad():
-            if self.enabled and shapes not in self.recordings:
+            self._calls[shapes] += 1
+            if self.enabled and shapes not in self.recordings and self._calls[shapes] > PLAIN_CALLS:
                 try:
                     self.recordings[shapes] = self._record(function, inputs)
                 except RuntimeError as error:
                     logger.warning("Going on without CUDA graphs, more slowly: %s", str(error).partition("\n")[0])
                     self.disable()
-            if not self.enabled:
+            if shapes not in self.recordings:
                 return function(*inputs)
             recording = self.recordings[shapes]
             for static, tensor in zip(recording.inputs, inputs, strict=True):
@@ -66,7 +67,7 @@ class Graphs:
             self.recordings.clear()
         pool = next((recording.graph.pool() for recording in self.recordings.values()), None)
         graph = torch.cuda.CUDAGraph()
-        with _no_collection(), sdpa_kernel(ATTENTION), torch.cuda.stream(self._stream):
+        with _no_collection(), torch.cuda.stream(self._stream):
             function(*static)  # the libraries make handles and choose kernels on a first call, which cannot be recorded
             # Other threads may use the device meanwhile, to read and write frames.
             with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):

@@ -21,6 +21,7 @@ from videocontrolnet.output.files import delete, whole, writing
 from videocontrolnet.output.provenance import Mark
 from videocontrolnet.output.record import Inputs, Record
 from videocontrolnet.output.replacing import keep_apart, obsolete, permit_run
+from videocontrolnet.output.room import frame_bytes, require_room
 from videocontrolnet.output.store import Store
 from videocontrolnet.output.targets import FrameFolder, Target
 from videocontrolnet.output.video import CONTAINERS
@@ -66,6 +67,12 @@ class Saving:
     def inherited(self) -> list[list[int]]:
         return self._claim.record.inherited
 
+    @property
+    def missing_bytes(self) -> int:
+        """The least that the missing frames will take."""
+        target = self._target
+        return len(self.missing) * frame_bytes(target.reel.size, target.format, target.alpha)
+
     @contextmanager
     def claimed(self, describe: Callable[[dict[str, str]], Record], overwrite: bool) -> Iterator[None]:
         """Hold the output. `describe` gives the run's record, from the digests that earlier records hold."""
@@ -86,6 +93,7 @@ class Saving:
     def write(self, frames: Iterable[tuple[int, Tensor]], used: dict[str, Any]) -> None:
         """Keep this rank's share of the missing frames, as they come. They must not be begun before this call."""
         self._claim.record.used = used
+        self._team.first(self._check_room)
         self._team.first(self._begin)
         with self._target.collecting() if self._team.rank == 0 else nullcontext():
             self._put_all(frames)
@@ -152,6 +160,15 @@ class Saving:
         if published is None or published.run != record.run or not published.finished:
             return False
         return not self._target.missing(record.run, self._target.reel.times)
+
+    def _check_room(self) -> None:
+        target, run, working = self._target, self._claim.record.run, self._target.records()[1]
+        going = [
+            *obsolete(target, run, self._inputs),
+            *(self._work.folder.glob("*/*") if working and working.run != run else ()),
+        ]
+        freed = sum(file.lstat().st_size for file in going if file.exists())
+        require_room(target.path, self.missing_bytes - freed, "The frames")
 
     def _begin(self) -> None:
         """Another run's work goes before this one's record is written, so that it is never taken for this one's."""

@@ -56,7 +56,7 @@ class LatentPainter:
         """[1,C,h,w] the run's noise for this key. With no key it is the noise that frames share."""
         (width, height), codec = size or self.size, self.model.codec
         shape = (1, codec.channels, height // codec.cell, width // codec.cell)
-        return keyed_noise(shape, self.settings.seed, "start", *key).to(self.device)
+        return keyed_noise(shape, self.settings.seed, "start", *key).to(self.device, non_blocking=True)
 
     def start(self, request: Request, held: Tensor | None = None) -> Tensor:
         """The latents that the request's steps start from. `held` is its canvas, encoded.

@@ -261,6 +261,7 @@ def _write(job: Job, saving: Saving, target: Target, keeper: Keeper) -> None:
         logger.info("%s began as --renoise does, and goes on in that way.", target.path)
         job.settings = replace(job.settings, renoise=True)
     job.transparent, job.finished = target.alpha, bordering_frames(target, saving.inherited)
+    job.reserved = saving.missing_bytes
     saving.write(_frames(job, saving.missing, keeper), choices(job))
 
 

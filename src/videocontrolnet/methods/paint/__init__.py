@@ -10,7 +10,7 @@ from videocontrolnet.errors import InputError
 from videocontrolnet.geometry.warping import resize
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.composite import Compositor
-from videocontrolnet.methods.paint.keyframes import Keyframing, free_picture
+from videocontrolnet.methods.paint.keyframes import Keyframing, free_picture, stride_of
 from videocontrolnet.methods.paint.layering import fixed_name, stored_name
 from videocontrolnet.methods.paint.parameters import DEFAULTS, Parameters
 from videocontrolnet.methods.paint.plan import STORED, Plan
@@ -47,6 +47,7 @@ def given_picture(shot: Shot, path: str) -> Tensor:
 @torch.no_grad()
 def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -> Iterator[tuple[int, Tensor]]:
     if not job.team.first(lambda: STORED in job.store):
+        job.flow_stride = 1 if job.settings.picture else stride_of(job, parameters)
         job.share_survey()
         job.team.first(lambda: _prepare(job, parameters))
     plan = Plan.load(job.store)  # so that every rank and every resumed run has the same one to the last bit
@@ -57,9 +58,20 @@ def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -
 
     share = wanted[len(wanted) * job.team.rank // job.team.size : len(wanted) * (job.team.rank + 1) // job.team.size]
     job.report(Progress("Compositing", 0, len(share)))
-    for done, (t, image) in enumerate(zip(share, Compositor(keyframing.texture).frames(share), strict=True), 1):
-        yield t, image.to(job.painter.device)
+    for done, (t, image) in enumerate(zip(share, _composited(keyframing, share), strict=True), 1):
+        yield t, image
         job.report(Progress("Compositing", done, len(share)))
+
+
+def _composited(keyframing: Keyframing, times: Sequence[int]) -> Iterator[Tensor]:
+    done = 0
+    while done < len(times):
+        try:
+            for image in Compositor(keyframing.texture).frames(times[done:]):
+                yield image
+                done += 1
+        except RuntimeError as error:
+            keyframing.make_room(error)
 
 
 def _prepare(job: Job, parameters: Parameters) -> None:

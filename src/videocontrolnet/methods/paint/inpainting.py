@@ -9,7 +9,7 @@ from videocontrolnet.geometry.edges import dilate
 from videocontrolnet.geometry.filling import floors, spread, surface_guide
 from videocontrolnet.geometry.jacobians import excess, inverse
 from videocontrolnet.geometry.warping import blur, smear
-from videocontrolnet.methods.paint.layering import Keyframe, Paint
+from videocontrolnet.methods.paint.layering import Layer, Paint
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.quality import cleanness, confidence, ramp
 from videocontrolnet.painters.protocol import Canvas
@@ -37,7 +37,7 @@ def canvas_for(paint: Paint, view: View, band: float, parameters: Parameters) ->
     return Canvas(paint.picture.where(clean, coat), hold)
 
 
-def laid(picture: Tensor, paint: Paint, view: View, band: float, pixel: float, parameters: Parameters) -> Keyframe:
+def laid(picture: Tensor, paint: Paint, view: View, band: float, pixel: float, parameters: Parameters) -> Layer:
     """The painter's picture [1,3,H,W] of a view as a layer over the old paint. `pixel` is the painter's, in ours."""
     (_, sharp, replaced), sure = _judge(paint, view, band, parameters), confidence(view, band, parameters)
     cover, radius = replaced.float(), _pixels(parameters.feather, band, view)
@@ -48,7 +48,7 @@ def laid(picture: Tensor, paint: Paint, view: View, band: float, pixel: float, p
     detail = _high_pass(picture - parameters.renewal * paint.picture, paint.found * sure, footprint, view) * ~sharp
     shown = cover.maximum(1 - paint.found)
     whole = (paint.picture + detail).lerp(picture, shown)
-    return Keyframe(view, whole, detail, cover, paint.confidence.lerp(sure, shown))
+    return Layer(whole, detail, cover, paint.confidence.lerp(sure, shown))
 
 
 def _judge(paint: Paint, view: View, band: float, parameters: Parameters) -> _Verdict:

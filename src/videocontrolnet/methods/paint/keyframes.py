@@ -1,5 +1,6 @@
 """Having a plan's keyframes painted, a wave at a time."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,25 +10,31 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from videocontrolnet.errors import VcnError
 from videocontrolnet.geometry.jacobians import excess
 from videocontrolnet.geometry.warping import constant, pixel_grid, resize, warp, warp_filtered
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.inpainting import canvas_for, laid
-from videocontrolnet.methods.paint.layering import Paint, fixed_name, fixed_picture, stored_name
+from videocontrolnet.methods.paint.layering import Paint, fixed_name, fixed_picture, stored_bytes, stored_name
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Plan
 from videocontrolnet.methods.paint.texture import Texture
+from videocontrolnet.models.devices import out_of_memory
+from videocontrolnet.output.room import require_room
 from videocontrolnet.painters.protocol import Canvas, Request, Style
 from videocontrolnet.progress import Progress
 from videocontrolnet.surfaces.batching import batches
 
 PIXEL_BYTES = 2500  # that compositing takes for each pixel of a frame
+CPU_CELLS = 64 * 36  # latent cells that a CPU samples at once: a larger batch would only cost memory
+
+logger = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def free_picture(job: Job, t: int) -> Tensor:
+def free_picture(job: Job, t: int, stride: int = 1) -> Tensor:
     """[3,H,W] the picture that frame t has when it is the root."""
-    return _finished(job, job.painter.paint(job.request([t])), [t], None)[0]
+    return _finished(job, job.painter.paint(job.request([t])), [t], None, stride)[0]
 
 
 class Keyframing:
@@ -35,22 +42,27 @@ class Keyframing:
         self._job, self._plan, self._parameters = job, plan, parameters
         fixed = (overlay.t for overlay in plan.overlays if fixed_name(overlay.t) in job.store)
         self.given = {t for t in fixed if "given" in job.store.load(fixed_name(t))}
-        enlargement = 1 if job.settings.refine else job.shot.size[0] / job.painter.size[0]
-        stride = 1 if self.given else max(1, int(enlargement / parameters.oversampling))
-        self._pixel = max(1, enlargement / stride)  # of the painter, in those of a keyframe
+        self._stride = 1 if self.given else stride_of(job, parameters)
+        self._pixel = max(1, _enlargement(job) / self._stride)  # of the painter, in those of a keyframe
         self._band = parameters.margin * job.painter.band
-        self.texture = Texture(
-            job.shot,
-            plan,
-            job.store,
-            self._band,
-            parameters,
-            stride,
-            _device(job),
-            job.transparent,
-            job.settings.strength < 1,
-        )
+        self.texture = self._texture_on(_device(job))
         self._style = lru_cache(2)(self._read_style)
+
+    def make_room(self, error: RuntimeError) -> None:
+        """Where memory has run out outside the painter: smaller batches, and last the CPU. Other errors are raised."""
+        views = self.texture.views
+        if not out_of_memory(error):
+            raise error
+        if views.count > 1:
+            self.texture = self._texture_on(views.device)
+            self.texture.views.count = views.count // 2
+            logger.warning("Memory ran out; going on with %d frames at a time.", self.texture.views.count)
+        elif views.device.type != "cpu":
+            self.texture = self._texture_on(torch.device("cpu"))
+            logger.warning("%s is short of memory; compositing goes on more slowly, on the CPU.", views.device)
+        else:
+            width, height = self._job.shot.size
+            raise VcnError(f"Memory ran out on frames of {width}x{height}; free some, and run the command again.")
 
     def make(self, waves: Sequence[Sequence[int]]) -> None:
         """Store these keyframes. Every rank must call it: all share the painting, and the first lays the pictures."""
@@ -58,8 +70,10 @@ class Keyframing:
         waves = [todo for wave in waves if (todo := [id for id in wave if stored_name(id) not in job.store])]
         shares = [job.team.share([id for id in wave if _raw_name(id) not in job.store]) for wave in waves]
         job.team.wait()
-        done, total = 0, sum(map(len, shares))
-        most = 1 if job.painter.device.type == "cpu" and not job.settings.batch else None  # more would only cost memory
+        job.team.first(lambda: self._check_room([id for wave in waves for id in wave]))
+        done, total, most = 0, sum(map(len, shares)), None
+        if job.painter.device.type == "cpu" and not job.settings.batch:
+            most = max(1, CPU_CELLS // job.painter.noise()[0, 0].numel())
         for wave, share in zip(waves, shares, strict=True):
             job.report(Progress("Painting keyframes", done, total))
             for style, alike in groupby(share, lambda id: keyframes[id].style):
@@ -77,12 +91,23 @@ class Keyframing:
         pictures = texture.light.removed(pictures.to(view.near, non_blocking=True), view)
         for place, (id, own) in enumerate(zip(ids, texture.views.keep(target.times), strict=True)):
             beneath = Paint(*(field[place, None] for field in paint))
-            texture.add(id, laid(pictures[place, None], beneath, own, self._band, self._pixel, self._parameters))
+            layer = laid(pictures[place, None], beneath, own, self._band, self._pixel, self._parameters)
+            texture.add(id, layer.stored(own))
             paint = texture.paint(target, [[id] * (id in each.beneath) for each in planned], paint, limited=False)
 
     def thinned(self, pictures: Tensor) -> Tensor:
-        stride = self.texture.views.stride
-        return pictures[..., ::stride, ::stride]
+        return pictures[..., :: self._stride, :: self._stride]
+
+    def _texture_on(self, device: torch.device) -> Texture:
+        job, lit = self._job, self._job.settings.strength < 1
+        return Texture(
+            job.shot, self._plan, job.store, self._band, self._parameters, self._stride, device, job.transparent, lit
+        )
+
+    def _check_room(self, ids: Sequence[int]) -> None:
+        if ids:
+            each = stored_bytes(self.texture.views[self._plan.keyframes[ids[0]].t])
+            require_room(self._job.store.folder, len(ids) * each + self._job.reserved, "The keyframes and frames")
 
     def _paint(self, ids: Sequence[int]) -> int:
         """Store the pictures of keyframes that have one style. Return how many they are."""
@@ -94,22 +119,20 @@ class Keyframing:
             canvas = Canvas(
                 *(torch.cat(parts).to(job.painter.device, non_blocking=True) for parts in zip(*canvases, strict=True))
             )
-            stride = self.texture.views.stride
-            fitted = _fitted(canvas, job.painter.size, job.shot.size, stride)
+            fitted = _fitted(canvas, job.painter.size, job.shot.size, self._stride)
             request = replace(job.request(times, own_noise=True), canvas=fitted, style=self._style(style))
-            pictures = _finished(job, job.painter.paint(request), times, canvas)
-        for id, picture in zip(ids, self.thinned(pictures), strict=True):
+            pictures = _finished(job, job.painter.paint(request), times, canvas, self._stride)
+        for id, picture in zip(ids, pictures, strict=True):
             job.store.save(_raw_name(id), {"picture": picture[None]})
         return len(ids)
 
     def _fixed(self, t: int) -> Tensor:
         store = self._job.store
+        if all(overlay.t != t for overlay in self._plan.overlays):
+            return free_picture(self._job, t, self._stride)[None]
         if fixed_name(t) not in store:
-            picture = free_picture(self._job, t)[None]
-            if all(overlay.t != t for overlay in self._plan.overlays):
-                return picture
-            store.save(fixed_name(t), {"painted": picture})
-        return fixed_picture(store, t)
+            store.save(fixed_name(t), {"painted": free_picture(self._job, t)[None]})
+        return self.thinned(fixed_picture(store, t))
 
     def _canvas(self, ids: Sequence[int]) -> Canvas:
         keyframes, texture = self._plan.keyframes, self.texture
@@ -129,10 +152,22 @@ class Keyframing:
 
     def _lay_all(self, ids: Sequence[int]) -> None:
         store = self._job.store
-        for part in batches(ids, self.texture.views.count):
-            self.lay(part, torch.cat([store.load(_raw_name(id))["picture"] for id in part]))
-            for id in part:
-                store.delete(_raw_name(id))
+        while part := [id for id in ids if stored_name(id) not in store][: self.texture.views.count]:
+            try:
+                self.lay(part, torch.cat([store.load(_raw_name(id))["picture"] for id in part]))
+            except RuntimeError as error:
+                self.make_room(error)
+        for id in ids:
+            store.delete(_raw_name(id))
+
+
+def stride_of(job: Job, parameters: Parameters) -> int:
+    """Pixels of the shot for each of a keyframe's, where no picture is given."""
+    return max(1, int(_enlargement(job) / parameters.oversampling))
+
+
+def _enlargement(job: Job) -> float:
+    return 1 if job.settings.refine else job.shot.size[0] / job.painter.size[0]
 
 
 def _raw_name(id: int) -> str:
@@ -154,10 +189,10 @@ def _fitted(canvas: Canvas, size: tuple[int, int], shot_size: tuple[int, int], s
     return Canvas(warp_filtered(canvas.picture, xy, excess(jacobian)).clamp_(0, 1), warp(canvas.hold, xy, "nearest"))
 
 
-def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None) -> Tensor:
-    """The painter's pictures at the shot's size; with `refine`, painted again at the larger of that and its own."""
+def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None, stride: int) -> Tensor:
+    """The painter's pictures at the keyframes' size; with `refine`, painted again at the shot's or at its own."""
     if not job.settings.refine:
-        return job.enlarged(pictures, times)
+        return job.enlarged(pictures, times, stride)
     size, refined = job.painter.size, []
     if math.prod(job.shot.size) > math.prod(size):
         size, pictures = job.painter.fitted(job.shot.size), job.enlarged(pictures, times)

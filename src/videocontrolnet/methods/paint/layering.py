@@ -4,8 +4,6 @@ A keyframe covers the paint beneath it where it sees a surface first, cleanly or
 sharper only in some direction, as on ground that is seen from another side, it adds just the detail that was lacking.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -23,30 +21,37 @@ from videocontrolnet.surfaces.view import NEARLY, View
 DETAIL_REACH = 2  # pixels from which a lookup takes enough detail to show
 
 
-@dataclass(frozen=True)
-class Keyframe:
-    view: View
+class Layer(NamedTuple):
+    """A keyframe's paint, as it is laid."""
+
     picture: Tensor  # [1,3,H,W] all that it shows, old paint and new
     detail: Tensor  # [1,3,H,W] to add to the paint beneath
     cover: Tensor  # [1,1,H,W] how far it replaces that
     confidence: Tensor  # [1,1,H,W]
 
-    @cached_property
-    def masks(self) -> Tensor:
-        """[1,3,H,W] `cover`, `confidence`, and whether there is any detail around."""
-        detailed = dilate(self.detail.abs().sum(1, keepdim=True), DETAIL_REACH).sign_()
-        return _interleaved(torch.cat([self.cover, self.confidence, detailed], 1))
+    def stored(self, view: View) -> dict[str, Tensor]:
+        return view.tensors() | {"paint": torch.cat(self, 1).half()}
 
-    def tensors(self) -> dict[str, Tensor]:
-        """As it is stored."""
-        paint = torch.cat([self.picture, self.detail, self.cover, self.confidence], 1)
-        return self.view.tensors() | {"paint": paint.half()}
+
+class Keyframe(NamedTuple):
+    """A stored layer, ready to be looked at."""
+
+    view: View
+    picture: Tensor
+    detail: Tensor
+    masks: Tensor  # [1,3,H,W] cover, confidence, and 1 where there is any detail around
 
     @classmethod
-    def of(cls, tensors: dict[str, Tensor]) -> "Keyframe":
-        view = View(**{name: tensor for name, tensor in tensors.items() if name != "paint"})
-        picture, detail, cover, sure = tensors["paint"].split([3, 3, 1, 1], 1)
-        return cls(view, _interleaved(picture.float()), _interleaved(detail.float()), cover.float(), sure.float())
+    def of(cls, stored: dict[str, Tensor]) -> "Keyframe":
+        view = View(**{name: tensor for name, tensor in stored.items() if name != "paint"})
+        picture, detail, masks = stored["paint"].float().split([3, 3, 2], 1)
+        detailed = dilate(detail.abs().sum(1, keepdim=True), DETAIL_REACH).sign_()
+        return cls(view, *map(_interleaved, (picture, detail, torch.cat([masks, detailed], 1))))
+
+
+def stored_bytes(view: View) -> int:
+    """Of the keyframe of such a view."""
+    return sum(tensor.nbytes for tensor in view.tensors().values()) + 8 * 2 * view.near.numel()
 
 
 def _interleaved(picture: Tensor) -> Tensor:
@@ -99,8 +104,8 @@ def layered(paint: Paint, keyframe: Keyframe, found: Correspondence) -> Paint:
 
     def colours(xy: Tensor, jacobian: Tensor, *weights: Tensor) -> Tensor:
         places, images = (xy, excess(jacobian)), (keyframe.picture, keyframe.detail)
-        reads = (partial(warp_filtered, image) for image in images)
-        return torch.cat([only_where(*each, places, 3) for each in zip(weights, reads, strict=True)], 1)
+        pairs = zip(weights, images, strict=True)
+        return torch.cat([only_where(weight, warp_filtered, places, 3, [image]) for weight, image in pairs], 1)
 
     new, detail = only_where(torch.add(*wanted), colours, (found.lookup, found.jacobian, *wanted), 6).split(3, 1)
     picture = paint.picture.addcmul(detail, detailed).lerp_(new, take)
@@ -119,9 +124,8 @@ def layered(paint: Paint, keyframe: Keyframe, found: Correspondence) -> Paint:
 def seen_through(view: View, keyframe: Keyframe, found: Correspondence, parameters: Parameters) -> Tensor:
     """A keyframe's part of `Paint.far_side`: a point that faced away from a keyframe lay behind its own object."""
     position, near, _ = found.track
-    fields = torch.cat(
-        [keyframe.picture, torch.ones_like(keyframe.cover), keyframe.confidence, keyframe.view.identity], 1
-    )
+    sure = keyframe.masks[:, 1:2]
+    fields = torch.cat([keyframe.picture, torch.ones_like(sure), sure, keyframe.view.identity], 1)
     picture, sure, front, _, label = warp(fields.contiguous(), position, "nearest").split([4, 1, 1, 1, 1], 1)
     inside = position.clamp_min(0).minimum(view.grid[..., -1:, -1:]).eq_(position).amin(1, keepdim=True)
     own = label.eq_(view.identity[:, 2:]).mul_((front - near).gt_(0)).mul_(front.lt_(parameters.thickness * near))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from videocontrolnet.geometry.exposure import colour_change
 from videocontrolnet.geometry.warping import blur, column, warp
 from videocontrolnet.methods.paint.layering import Keyframe, Paint, layered, seen_through, stored_name
 from videocontrolnet.methods.paint.light import Light
@@ -59,10 +60,10 @@ class Texture:
         kept = min(max(KEPT_PIXELS // math.prod(self.views.size), 3), 2 * parameters.layers)
         self.keyframe, self._laid = Cache(self._load, kept), dict[int, dict[str, Tensor]]()
 
-    def add(self, id: int, keyframe: Keyframe) -> None:
+    def add(self, id: int, stored: dict[str, Tensor]) -> None:
         """Store a keyframe, and keep it as it would be loaded."""
-        self._laid[id] = tensors = keyframe.tensors()
-        self.store.save(stored_name(id), tensors)
+        self.store.save(stored_name(id), stored)
+        self._laid[id] = stored
         self.keyframe(id)
 
     def _load(self, id: int) -> Keyframe:
@@ -105,7 +106,7 @@ class Texture:
         if self.views.shot.exact_flow or not view.colour.shape[1]:
             return found
         there, visible = warp(source.colour, found.lookup), found.track.visible
-        change = blur((there - view.colour).abs_().mean(1, keepdim=True) * (visible > 0), 2)
+        change = blur(colour_change(view.colour, there, visible) * (visible > 0), 2)
         return found._replace(track=found.track._replace(visible=visible * ramp(change, self.parameters.colour_change)))
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import av
+import av.filter
 
 Filter = tuple[str, str]  # a name and its options
+PYAV_18 = av.__version__.startswith("18.")
 # A camera's tags need not be UTF-8. PyAV 18 must be told to bear that, and later versions have no such option.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if PYAV_18 else {}
 
 
 def open_media(file: Path, **options: str) -> Any:

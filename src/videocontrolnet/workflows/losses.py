@@ -2,6 +2,7 @@
 
 import logging
 
+from videocontrolnet.output.filters import PYAV_18
 from videocontrolnet.output.targets import FrameFolder, Target
 from videocontrolnet.readers.source import samples
 from videocontrolnet.shot import Shot
@@ -20,7 +21,7 @@ def warn_of_losses(shot: Shot, target: Target) -> None:
             "To keep the alpha, write ProRes (a .mov file) or a folder.",
             shot.name,
         )
-    if reel.aspect != 1 and not isinstance(target, FrameFolder) and target.path.suffix.lower() == ".mkv":
+    if PYAV_18 and reel.aspect != 1 and not isinstance(target, FrameFolder) and target.path.suffix.lower() == ".mkv":
         logger.warning(
             "%s has a pixel aspect of %.3g, which %s will not state. Write a .mp4 or .mov file to keep it.",
             shot.name,

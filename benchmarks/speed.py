@@ -1,34 +1,43 @@
 """The speed table: the whole of `render` beside diffusers' own ControlNet pipeline, in one run.
 
     python -m benchmarks.architectures sd15 weights/
-    python -m benchmarks.speed weights/ --size 512x512 --shots drift:0:96
+    python -m benchmarks.speed weights/ --size 512x512 --shots drift:0:240
 
 A shot is a path, or KIND[:SEED[:FRAMES]] for a generated one, which is first written as a plain folder. Ours is timed
 from the shot's path to a finished MP4. The pipeline is timed on control images that are already in memory, and writes
-nothing. Loading is timed apart. On a GPU each is run twice, since a first run chooses kernels and records graphs.
+nothing. Each has a fresh process, set up as `vcn` sets up its own, and loading is timed apart. The pipeline's time for a
+shot is that of one batch, scaled, and what its very first call takes extra. On a GPU each shot is rendered a second time.
 """
 
 import argparse
-import copy
-import gc
 import json
+import os
+import resource
+import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from types import SimpleNamespace
+from typing import Any
 
 import torch
-from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
 
+from benchmarks.networks import NetworkClock
 from benchmarks.shots import shot_named
 from videocontrolnet import Settings, load_model, render
+from videocontrolnet.apps.environment import tune_environment
+from videocontrolnet.progress import Progress
 from videocontrolnet.scenes import save_shot
 
 PROMPT = "a brick street at sunset"
 
+Figures = dict[str, Any]
 
-def now():
+
+def now() -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
@@ -37,115 +46,101 @@ def now():
 class Stopwatch:
     """Seconds by stage of a run."""
 
-    def __init__(self):
-        self.seconds, self._stage, self._since = Counter(), "Opening", now()
+    def __init__(self) -> None:
+        self.seconds, self._stage, self._since = Counter[str](), "Opening", now()
 
-    def __call__(self, progress):
+    def __call__(self, progress: Progress) -> None:
         if progress.stage != self._stage:
             self.stop(progress.stage)
 
-    def stop(self, stage=None):
-        self.seconds[self._stage] += now() - self._since
+    def stop(self, stage: str = "") -> None:
+        self.seconds[self._stage] += now() - self._since  # type: ignore[assignment]
         self._stage, self._since = stage, now()
 
 
-class NetworkClock:
-    """The time spent in a model's networks. On a GPU it is read from events, which make nothing wait."""
-
-    def __init__(self, model):
-        self._cuda, self._spans = model.device.type == "cuda", []
-        self.model = copy.copy(model)
-        self.model.codec, self.model.fast_codec = map(self._codec, (model.codec, model.fast_codec))
-
-        def denoiser(*prompts):
-            bind = self._timed(self._timed(model.denoiser)(*prompts).bind)
-            return SimpleNamespace(bind=lambda *controls: self._timed(bind(*controls)))
-
-        self.model.denoiser = denoiser
-
-    def seconds(self):
-        return sum(start.elapsed_time(end) / 1000 if self._cuda else end - start for start, end in self._spans)
-
-    def _codec(self, codec):
-        encode, decode = self._timed(codec.encode), self._timed(codec.decode)
-        return SimpleNamespace(cell=codec.cell, channels=codec.channels, encode=encode, decode=decode)
-
-    def _timed(self, function):
-        def call(*args):
-            start, result = self._mark(), function(*args)
-            self._spans.append((start, self._mark()))
-            return result
-
-        return call
-
-    def _mark(self):
-        if not self._cuda:
-            return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
+def settings_of(args: argparse.Namespace) -> Settings:
+    return Settings(prompt=PROMPT, size=args.size, steps=args.steps, guidance=7.5)
 
 
-def ours(model, path, settings, scratch):
-    out = Path(tempfile.mkdtemp(dir=scratch)) / "out.mp4"
-    watch, networks = Stopwatch(), NetworkClock(model)
-    render(path, out, settings, model=networks.model, report=watch)
-    watch.stop()
-    stages = {stage: round(seconds, 2) for stage, seconds in watch.seconds.items()}
-    return {"seconds": round(watch.seconds.total(), 2), "networks": round(networks.seconds(), 2), "stages": stages}
+def ours(args: argparse.Namespace, path: Path) -> Figures:
+    began = now()
+    model = load_model(args.model, device=args.device, dtype=args.dtype, compile=args.compile)
+    figures: Figures = {"device": str(model.device), "dtype": str(model.dtype), "loading": round(now() - began, 1)}
+    cuda = model.device.type == "cuda"
+    for run in ("first", "warm")[: 1 + cuda]:
+        with tempfile.TemporaryDirectory() as scratch:
+            watch, networks = Stopwatch(), NetworkClock(model)
+            result = render(path, Path(scratch, "out.mp4"), settings_of(args), model=networks.model, report=watch)
+            watch.stop()
+            painted = json.loads(result.record.read_text())["used"]["keyframes"]
+        stages = {stage: round(seconds, 1) for stage, seconds in watch.seconds.items()}
+        figures |= {"frames": len(result.frames), "keyframes": len(painted)}
+        figures[run] = {"seconds": round(watch.seconds.total(), 2), "networks": round(networks.seconds(), 2)} | stages
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return figures | {"peak GB": round((torch.cuda.max_memory_reserved() if cuda else resident) / 1e9, 2)}
 
 
-def theirs(folder, settings, device, dtype, batches):
-    """Frames a second at each batch size."""
-    pipeline = StableDiffusionControlNetPipeline.from_pretrained(folder, dtype=dtype).to(device)
+def theirs(args: argparse.Namespace, device: str, dtype: str) -> Figures:
+    """Seconds a frame at each batch size, and the extra seconds of the first call."""
+    from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
+
+    from videocontrolnet.models.denoiser import backends
+
+    settings, precision = settings_of(args), getattr(torch, dtype.removeprefix("torch."))
+    pipeline = StableDiffusionControlNetPipeline.from_pretrained(args.model, dtype=precision).to(device)
     pipeline.scheduler = DDIMScheduler.from_config(pipeline.scheduler.config)
     pipeline.set_progress_bar_config(disable=True)
-    rates = {}
-    for batch in batches:
+
+    def seconds(batch: int, steps: int) -> float:
         controls = torch.rand(batch, 3, *settings.size[::-1])
-        for steps in (1, settings.steps):
-            began = now()
+        began = now()
+        with backends(pipeline.unet, controls[:, 0].numel() // pipeline.vae_scale_factor**2):
             pipeline([PROMPT] * batch, controls, num_inference_steps=steps, guidance_scale=settings.guidance)
-        rates[batch] = round(batch / (now() - began), 4)
-    return rates
+        return now() - began
+
+    extra, each = seconds(1, 1) - seconds(1, 1), {}
+    for batch in args.batches:
+        if device != "cpu":  # where each new shape chooses its kernels
+            seconds(batch, 1)
+        each[batch] = round(seconds(batch, args.steps) / batch, 3)
+    return {"seconds a frame, by batch": each, "first call's extra": round(max(0, extra), 2)}
 
 
-def main():
+def afresh(work: Callable[..., Figures], *args: Any) -> Figures:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *args).result()
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a folder in the layout of SD 1.5, with controlnet/ and tiny_vae/")
     parser.add_argument("--shots", nargs="+", default=("drift:0:96",))
-    parser.add_argument("--size", default="256x144")
+    parser.add_argument("--size", default="256x144", help="that the model works at, and of generated shots")
+    parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--batches", nargs="*", type=int, default=(1, 4), help="of the pipeline; its best counts")
     parser.add_argument("--device")
     parser.add_argument("--dtype")
     parser.add_argument("--compile", action="store_true")
-    args = parser.parse_args()
-    settings = Settings(prompt=PROMPT, size=args.size, steps=10, guidance=7.5)
-
-    began = now()
-    model = load_model(args.model, device=args.device, dtype=args.dtype, compile=args.compile)
-    device, dtype, cuda = model.device, model.dtype, model.device.type == "cuda"
-    print(json.dumps({"device": str(device), "dtype": str(dtype), "loading": round(now() - began, 1)}), flush=True)
-    rates = {}
+    args, runs = parser.parse_args(), dict[str, Figures]()
+    tune_environment()
+    os.environ["VCN_CACHE"] = "off"
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.shots:
-            shot, path = shot_named(name, settings.size), Path(name)
-            if not path.exists():
-                save_shot(shot, path := Path(scratch) / name.replace(":", "-"))
-            for run in ("first", "second")[: 1 + cuda]:
-                result = ours(model, path, settings, scratch)
-                rates[f"{path.name}, {run} run"] = len(shot) / result["seconds"]
-                print(json.dumps({"shot": path.name, "frames": len(shot), "run": run, **result}), flush=True)
-    if cuda:
-        peak = {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
-        print(json.dumps({f"peak GB {name}": round(size / 1e9, 2) for name, size in peak.items()}), flush=True)
-    del model
-    gc.collect()
-    if args.batches:
-        baseline = theirs(args.model, settings, device, dtype, args.batches)
-        print(json.dumps({"diffusers frames a second, by batch": baseline}))
-        for label, rate in rates.items():
-            print(f"{label}: {rate:.3f} frames a second, {rate / max(baseline.values()):.1f}x the pipeline")
+            if not (path := Path(name)).exists():
+                save_shot(shot_named(name, settings_of(args).size), path := Path(scratch) / name.replace(":", "-"))
+            runs[path.name] = figures = afresh(ours, args, path)
+            print(json.dumps({"shot": path.name} | figures), flush=True)
+    if not args.batches:
+        return
+    baseline = afresh(theirs, args, figures["device"], figures["dtype"])
+    print(json.dumps({"diffusers": baseline}))
+    for name, figures in runs.items():
+        warm = figures["frames"] * min(baseline["seconds a frame, by batch"].values())
+        for run, other in (("first", warm + baseline["first call's extra"]), ("warm", warm)):
+            if seconds := figures.get(run, {}).get("seconds"):
+                print(
+                    f"{name}, {run}: {figures['frames'] / seconds:.2f} frames a second, {other / seconds:.1f}x the pipeline"
+                )
 
 
 if __name__ == "__main__":

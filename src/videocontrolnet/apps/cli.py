@@ -16,6 +16,7 @@ import typer
 
 from videocontrolnet import __version__
 from videocontrolnet.apps import commands
+from videocontrolnet.apps.environment import tune_environment
 from videocontrolnet.apps.options import with_options
 from videocontrolnet.apps.shell import expanded
 from videocontrolnet.apps.terminal import LogHandler, explain, say
@@ -28,6 +29,8 @@ RESUMABLE = ("render", "batch")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line, and exit with its status."""
+    if arguments is None:
+        tune_environment()
     if arguments is None and sys.argv[1:2] != ["ui"]:  # which runs for days, and drops whole models
         _spare_collections()
     for stream in (sys.stdout, sys.stderr):

@@ -56,6 +56,23 @@ def _each(rows: Tensor, times: int) -> Tensor:
     return rows[:, None].expand(-1, times, *rows.shape[1:]).flatten(0, 1)
 
 
+@contextmanager
+def backends(unet: Network, cells: int) -> Iterator[None]:
+    """The kernels that suit a UNet, on a batch of this many latent cells.
+
+    oneDNN repacks its weights on every call, which for a wide network on a small picture is most of the work.
+    """
+    onednn: Any = torch.backends.mkldnn
+    before, weight = onednn.enabled, unet.conv_in.weight
+    plain = weight.is_cpu and weight.dtype == torch.float32 and unet.config.block_out_channels[-1] >= WIDE
+    onednn.enabled = before and not (plain and cells <= FEW_CELLS)
+    try:
+        with sdpa_kernel(ATTENTION) if weight.is_cuda else nullcontext():
+            yield
+    finally:
+        onednn.enabled = before
+
+
 class ControlledUNet:
     """One evaluation of the networks, as a function of tensors alone so that it can be recorded."""
 
@@ -93,19 +110,6 @@ class ControlledUNet:
             **text,
         ).sample
 
-    @contextmanager
-    def backends(self, latents: Tensor) -> Iterator[None]:
-        """oneDNN repacks its weights on every call, which for a wide network on a small picture is most of the work."""
-        onednn: Any = torch.backends.mkldnn
-        before = onednn.enabled
-        plain = latents.is_cpu and self.dtype == torch.float32 and self.unet.config.block_out_channels[-1] >= WIDE
-        onednn.enabled = before and not (plain and latents[:, 0].numel() <= FEW_CELLS)
-        try:
-            with sdpa_kernel(ATTENTION) if latents.is_cuda else nullcontext():
-                yield
-        finally:
-            onednn.enabled = before
-
     def hints(self, controls: Controls) -> list[Tensor]:
         return [network.hint(controls[control.kind].to(self.device, self.dtype)) for control, network in self.controls]
 
@@ -136,7 +140,7 @@ class GuidedDenoiser:
                 parts = [(latents[part], *given, *(hint[part] for hint in own), *added) for part in _parts(latents)]
                 return torch.cat([self._by_prompt(networks.graphs.call(networks, part)) for part in parts], dim=1)
 
-            with networks.backends(noisy):
+            with backends(networks.unet, noisy[:, 0].numel()):
                 return self._clean(in_precision(raw, noisy, networks.dtype), noisy, step)
 
         return predict

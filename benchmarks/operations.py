@@ -2,11 +2,12 @@
 
     python -m benchmarks.operations drift:0:240 shots/plaza
 
-It needs no GPU. The CPU takes a GPU's paths, in the batches that 512x512 frames have on a GPU whose host has 16 threads.
-The count does not depend on the size of the pictures, so they can be small. Operations are those that PyTorch dispatches,
-in any thread; views, which launch nothing, are counted apart. A wait is a call that reads a tensor's values or copies it
-between devices, and blocks. Planning is on the host and has none. After it, every such call is taken for a wait, though
-its tensor may be the host's own, and so is each set of tensors that the main thread stores.
+It needs no GPU. The CPU takes a GPU's paths, in the batches that 512x512 frames have on a GPU whose host has 16
+threads. The count does not depend on the size of the pictures, so they can be small. Operations are those that PyTorch
+dispatches, in any thread; views, which launch nothing, are counted apart. A wait is a call that reads a tensor's values
+or copies it between devices, and blocks the thread that feeds the device. Planning is on the host and has none. After
+it, every such call is taken for a wait, though its tensor may be the host's own, and so is each set of tensors that the
+main thread stores.
 """
 
 import argparse
@@ -35,7 +36,7 @@ from videocontrolnet.scenes import save_shot
 from videocontrolnet.surfaces import batching, segmentation, survey, views
 
 SIDE, THREADS = 512, 16
-HOST_STAGES = ("Opening", "Checking", "Reading", "Tracking", "Planning")
+HOST_STAGES = ("Opening", "Checking inputs", "Reading", "Tracking", "Planning")
 READS = {"item", "tolist", "cpu", "nonzero", "unique", "equal", "__bool__", "__float__", "__int__", "__index__"}
 
 

@@ -5,8 +5,9 @@
 
 A shot is a path, or KIND[:SEED[:FRAMES]] for a generated one, which is first written as a plain folder. Ours is timed
 from the shot's path to a finished MP4. The pipeline is timed on control images that are already in memory, and writes
-nothing. Each has a fresh process, set up as `vcn` sets up its own, and loading is timed apart. The pipeline's time for a
-shot is that of one batch, scaled, and what its very first call takes extra. On a GPU each shot is rendered a second time.
+nothing. Each has a fresh process, set up as `vcn` sets up its own, and loading is timed apart. The pipeline's time for
+a shot is that of one batch, scaled, and what its very first call takes extra. On a GPU each shot is rendered a second
+time.
 """
 
 import argparse
@@ -138,9 +139,8 @@ def main() -> None:
         warm = figures["frames"] * min(baseline["seconds a frame, by batch"].values())
         for run, other in (("first", warm + baseline["first call's extra"]), ("warm", warm)):
             if seconds := figures.get(run, {}).get("seconds"):
-                print(
-                    f"{name}, {run}: {figures['frames'] / seconds:.2f} frames a second, {other / seconds:.1f}x the pipeline"
-                )
+                rate = figures["frames"] / seconds
+                print(f"{name}, {run}: {rate:.2f} frames a second, {other / seconds:.1f}x the pipeline")
 
 
 if __name__ == "__main__":

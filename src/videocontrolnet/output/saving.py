@@ -255,8 +255,9 @@ class Saving:
 
 def _fetch(samples: Tensor) -> tuple[Tensor, Callable[[], None]]:
     """A copy on the CPU, and a call that waits until it is there: a GPU goes on with the next frame meanwhile."""
+    copy = samples.to("cpu", non_blocking=samples.is_cuda)
     if not samples.is_cuda:
-        return samples.cpu(), lambda: None
-    copy, copied = samples.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
+        return copy, lambda: None
+    copied = torch.cuda.Event(blocking=True)
     copied.record(torch.cuda.current_stream(samples.device))
     return copy, copied.synchronize

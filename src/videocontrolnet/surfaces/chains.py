@@ -2,14 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import torch
 
 from videocontrolnet.geometry.warping import corners
 from videocontrolnet.readers.cache import Cache
-from videocontrolnet.surfaces.correspondence import TORN, Track, correspond
-from videocontrolnet.surfaces.view import View
+from videocontrolnet.surfaces.batching import batches
+from videocontrolnet.surfaces.correspondence import TORN, Track, correspond, some_joined
+from videocontrolnet.surfaces.view import View, batched
 from videocontrolnet.surfaces.views import Views
 
 NEXT_DEPTH = 0.12  # the share by which a surface's depth may change from frame to frame
@@ -19,7 +19,7 @@ SUPPORT = {True: 0.15, False: 0.4}  # the share of the pixels around a point tha
 
 
 def own_track(view: View) -> Track:
-    return Track(view.grid, view.near, torch.ones_like(view.near))
+    return Track(view.grid.expand(len(view.near), -1, -1, -1), view.near, torch.ones_like(view.near))
 
 
 def compose(first: Track, middle: View, second: Track, solid: bool, same_depth: float = SAME_DEPTH) -> Track:
@@ -40,22 +40,36 @@ def compose(first: Track, middle: View, second: Track, solid: bool, same_depth: 
     return Track(first.position + offset, near, first.visible.minimum(visible) * (support > SUPPORT[solid]))
 
 
-def tracks_to(views: Views, start: int, stop: int) -> Iterator[tuple[int, Track]]:
-    """The track to frame `start` of each frame from there to `stop`, with no cut between."""
-    way = 1 if stop > start else -1
-    views.keep(range(start, stop + way, way)[: views.capacity // 2])
-    track = own_track(views[start])
-    yield start, track
-    for before, t in pairwise(range(start, stop + way, way)):
-        view, (flow, visible) = views[t], views.steps([(t, before)])
-        position = view.grid + flow
-        if views.shot.solid:  # visibility is cautious at silhouettes, which would wear thin things away
-            back, _, weight = corners(views.flows([(before, t)]), position)
-            allowed = RETURN + 0.1 * flow.abs().amax(1, keepdim=True)
-            home = back.add_(flow[:, :, None]).abs_().amax(1, keepdim=True).lt_(allowed[:, :, None])
-            visible = visible | (view.rim & ((weight * home).sum(2) > 0.25))
-        track = compose(Track(position, view.near, visible.float()), views[before], track, views.shot.solid, NEXT_DEPTH)
-        yield t, track
+Span = tuple[int, int]
+"""Two frames with no cut between, in either order."""
+
+
+def tracks_to(views: Views, spans: Sequence[Span]) -> Iterator[tuple[Span, int, Track]]:
+    """The track to each span's first frame from each of its others, the nearest first. Spans are followed together."""
+    for part in batches(sorted(spans, key=lambda span: -abs(span[1] - span[0])), views.count):
+        walks = [range(start, stop + way, way) for start, stop in part for way in [1 if stop > start else -1]]
+        if len(times := sorted({t for walk in walks for t in walk})) <= views.capacity:
+            views.keep(times)  # in whole batches
+        before = views.keep([start for start, _ in part])
+        track = own_track(batched(before))
+        for step in range(1, len(walks[0])):
+            pairs = [(walk[step], walk[step - 1]) for walk in walks if step < len(walk)]
+            own, going = views.keep([t for t, _ in pairs]), Track(*(field[: len(pairs)] for field in track))
+            first = _step(views, batched(own), pairs)
+            track, before = compose(first, batched(before[: len(pairs)]), going, views.shot.solid, NEXT_DEPTH), own
+            yield from zip(part, (t for t, _ in pairs), track.split(), strict=False)
+
+
+def _step(views: Views, view: View, pairs: Sequence[tuple[int, int]]) -> Track:
+    """From the view's frames to their neighbours."""
+    flow, visible = views.steps(pairs)
+    position = view.grid + flow
+    if views.shot.solid:  # visibility is cautious at silhouettes, which would wear thin things away
+        back, _, weight = corners(views.flows([(other, t) for t, other in pairs]), position)
+        allowed = RETURN + 0.1 * flow.abs().amax(1, keepdim=True)
+        home = back.add_(flow[:, :, None]).abs_().amax(1, keepdim=True).lt_(allowed[:, :, None])
+        visible = visible | (view.rim & ((weight * home).sum(2) > 0.25))
+    return Track(position, view.near, visible.float())
 
 
 class Chains:
@@ -63,7 +77,7 @@ class Chains:
 
     def __init__(self, views: Views, times: Sequence[int]) -> None:
         self._views, self._times = views, times
-        self._hops = {way: Cache(lambda place, way=way: self._hop(place, way), views.capacity) for way in (1, -1)}  # type: ignore[misc]
+        self._hops = Cache(self._hop_block, 2 * max(2, views.capacity // views.count))
 
     def tracks(self, t: int, others: Sequence[int]) -> dict[int, Track]:
         """From one of the frames to itself and to each of the others in its take. None if that frame needs none."""
@@ -75,14 +89,20 @@ class Chains:
         for way, last in ((1, max(others)), (-1, min(others))):
             track, here = own, place
             while way * (last - (now := self._times[here])) > 0 and not views.shot.cut(now - (way < 0)):
-                hop, here = self._hops[way](here), here + way
+                hop, here = self._hops(way * (1 + here // views.count))[here], here + way
                 track = hop if track is own else compose(track, views[now], hop, views.shot.solid)
                 if self._times[here] in others:
                     found[self._times[here]] = track
         return found
 
-    def _hop(self, place: int, way: int) -> Track:
-        views, t, other, chained = self._views, self._times[place], self._times[place + way], None
-        if views.deforming(min(t, other), max(t, other)):
-            *_, (_, chained) = tracks_to(views, other, t)
-        return correspond(views.batch([t]), views[other], chained, slip=views.slip).track
+    def _hop_block(self, block: int) -> dict[int, Track]:
+        """By place, the tracks of a batch of the frames to the next; for a negative block, to those before."""
+        views, times, way = self._views, self._times, 1 if block > 0 else -1
+        own = range(len(times))[(abs(block) - 1) * views.count :][: views.count]
+        places = [p for p in own if 0 <= p + way < len(times) and not views.shot.cut(times[p] - (way < 0))]
+        spans = [(times[place + way], times[place]) for place in places]
+        bending = [span for span in spans if views.deforming(min(span), max(span))]
+        chained = {span: track for span, _, track in tracks_to(views, bending)}
+        source, target = (batched(views.keep(ends)) for ends in zip(*spans, strict=True))
+        found = correspond(target, source, some_joined([chained.get(span) for span in spans]), slip=views.slip)
+        return dict(zip(places, found.track.split(), strict=True))

@@ -29,10 +29,19 @@ class Track(NamedTuple):
         share = mask.float()
         return Track(*(theirs.lerp(own, share) for own, theirs in zip(self, other, strict=True)))
 
+    def split(self) -> list["Track"]:
+        """Each of the batch."""
+        return list(map(Track, *(field.split(1) for field in self)))
 
-def joined(tracks: Sequence[Track]) -> Track:
-    """One batch."""
-    return Track(*map(torch.cat, zip(*tracks, strict=True))) if len(tracks) > 1 else tracks[0]
+
+def some_joined(tracks: Sequence[Track | None]) -> Track | None:
+    """One batch, in which nothing is visible where a track is missing, or None if all are."""
+    if (first := next(filter(None, tracks), None)) is None:
+        return None
+    missing = first if all(tracks) else first._replace(visible=torch.zeros_like(first.visible))
+    return (
+        Track(*map(torch.cat, zip(*(track or missing for track in tracks), strict=True))) if len(tracks) > 1 else first
+    )
 
 
 class Correspondence(NamedTuple):

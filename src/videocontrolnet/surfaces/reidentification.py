@@ -1,8 +1,8 @@
 """Knowing a rigid body again where its motion does not tell: after it was wholly hidden, and while it stands still."""
 
 import numpy as np
-import torch
 from numpy.linalg import inv, matrix_power
+from numpy.typing import NDArray
 
 from videocontrolnet.surfaces.rigid_fit import LEAST, Array, procrustes, to_space
 from videocontrolnet.surfaces.trajectories import Body, Thumbnail, Trajectories
@@ -114,20 +114,21 @@ def _velocity(found: Trajectories, body: Body, times: list[int]) -> Array:
 
 def _closest_points(move: Array, shape: Array, target: Array, pixel: float) -> Array:
     for _ in range(ROUNDS):
-        gaps, index = _distances(target, _moved(move, shape)).min(1)
-        near = (gaps < max(3 * pixel, 2 * float(gaps.median()))).numpy()
-        move = procrustes(_moved(move, shape)[index.numpy()[near]], target[near]) @ move
+        gaps, index = _nearest(target, moved := _moved(move, shape))
+        near = gaps < max(3 * pixel, 2 * float(np.median(gaps)))
+        move = procrustes(moved[index[near]], target[near]) @ move
     return move
 
 
 def _gaps(shape: Array, target: Array) -> Array:
     """Each point's distance from the other shape, for the shape that lies more wholly on the other."""
-    distances = _distances(shape, target)
-    return min((distances.amin(axis).numpy() for axis in (0, 1)), key=np.mean)
+    return min(_nearest(target, shape)[0], _nearest(shape, target)[0], key=np.mean)
 
 
-def _distances(points: Array, others: Array) -> torch.Tensor:
-    return torch.cdist(torch.from_numpy(points), torch.from_numpy(others))
+def _nearest(points: Array, others: Array) -> tuple[Array, NDArray[np.intp]]:
+    """Each point's distance from the nearest of the others, and which that is."""
+    index = (np.square(others).sum(1) - points @ (2 * others.T)).argmin(1)
+    return np.linalg.norm(points - others[index], axis=1), index
 
 
 def _moved(move: Array, points: Array) -> Array:

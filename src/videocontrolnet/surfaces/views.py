@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -158,7 +159,7 @@ class Views:
     ) -> tuple[Tensor, Tensor]:
         """Each pixel's slot, from those that the thumbnail has around it, and whether its flow fits that body's."""
         (times, others), flow = zip(*pairs, strict=True), self.flows(pairs)
-        used = 1 + int((self._ids[list(times)] >= 0).any(0).nonzero()[0][-1])
+        used = 1 + int(np.nonzero(self._ids[list(times)] >= 0)[1].max())
         table = moves(ids, torch.linalg.inv_ex(poses).inverse, *self._bodies(others))[:, :used]
         tolerance = flow.abs().amax(1, keepdim=True).mul_(SPEED_SHARE).add_(TOLERANCE * self.size[0])
         tolerance *= 1.5 if self.shot.exact_flow else ESTIMATED

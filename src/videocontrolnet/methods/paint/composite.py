@@ -1,7 +1,7 @@
 """Making each frame from the anchors on both sides of it, with no model."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import torch
 from torch import Tensor
@@ -12,13 +12,12 @@ from videocontrolnet.geometry.jacobians import singular_values
 from videocontrolnet.geometry.warping import column, warp
 from videocontrolnet.methods.paint.baking import Anchor, backdrop, baked
 from videocontrolnet.methods.paint.layering import fixed_picture
-from videocontrolnet.methods.paint.lookups import some_joined
 from videocontrolnet.methods.paint.quality import ramp
 from videocontrolnet.methods.paint.texture import Texture
 from videocontrolnet.readers.cache import Cache
 from videocontrolnet.surfaces.batching import batches
 from videocontrolnet.surfaces.chains import own_track, tracks_to
-from videocontrolnet.surfaces.correspondence import Track, correspond
+from videocontrolnet.surfaces.correspondence import Track, correspond, some_joined
 from videocontrolnet.surfaces.view import NEARLY, Passes, View, batched
 
 
@@ -26,7 +25,8 @@ class Compositor:
     def __init__(self, texture: Texture) -> None:
         self._texture, self._views = texture, texture.views
         self._plan, self._parameters = texture.plan, texture.parameters
-        self._chains = Cache(self._chain, 2)
+        self._spans = max(1, self._views.count // self._parameters.gap[0])  # that are chained together
+        self._chains = Cache(self._chain, 1)
 
     def frames(self, times: Sequence[int]) -> Iterator[Tensor]:
         """[3,H,W] each of those frames, which are in order."""
@@ -62,14 +62,15 @@ class Compositor:
         before, after = self._plan.around(t)
         if before == after:
             return [own_track(self._views[t]) if self._views.deforming(t, t) else None] * 2
-        return [tracks.pop(t, None) for tracks in self._chains(before)]
+        tracks = self._chains(before // self._spans)
+        return [tracks.pop((self._plan.anchors[place], t), None) for place in (before, after)]
 
-    def _chain(self, place: int) -> list[dict[int, Track]]:
-        """The tracks of the frames between an anchor and the next, to each of the two."""
-        first, last = self._plan.anchors[place : place + 2]
-        if not self._views.deforming(first + 1, last - 1):
-            return [{}, {}]
-        return [dict(tracks_to(self._views, *ends)) for ends in ((first, last - 1), (last, first + 1))]
+    def _chain(self, block: int) -> dict[tuple[int, int], Track]:
+        """By anchor and frame, the tracks of the frames between a few anchors to those on both sides of them."""
+        ends = pairwise(self._plan.anchors[block * self._spans :][: self._spans + 1])
+        bending = [(first, last) for first, last in ends if self._views.deforming(first + 1, last - 1)]
+        spans = [span for first, last in bending for span in ((first, last - 1), (last, first + 1))]
+        return {(span[0], t): track for span, t, track in tracks_to(self._views, spans)}
 
     def _between(
         self, times: Sequence[int], view: View, anchors: dict[int, Anchor], chained: Sequence[Sequence[Track | None]]

@@ -3,12 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-import torch
-
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.quality import ramp_number
 from videocontrolnet.surfaces.chains import Chains
-from videocontrolnet.surfaces.correspondence import Correspondence, Track, correspond, joined
+from videocontrolnet.surfaces.correspondence import Correspondence, Track, correspond, some_joined
 from videocontrolnet.surfaces.view import View
 from videocontrolnet.surfaces.views import Views
 
@@ -37,11 +35,3 @@ class Lookups:
         """Of the target, which shows those frames. Each pair has its `chained` track, or None."""
         by_rest = any(map(self.views.moving, times)) or not self.views.one_world
         return correspond(target, source, some_joined(chained), by_rest, self.views.slip)
-
-
-def some_joined(tracks: Sequence[Track | None]) -> Track | None:
-    """One batch, in which nothing is visible where a track is missing, or None if all are."""
-    if (first := next(filter(None, tracks), None)) is None:
-        return None
-    missing = first if all(tracks) else first._replace(visible=torch.zeros_like(first.visible))
-    return joined([track or missing for track in tracks])

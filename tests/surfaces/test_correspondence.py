@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from tests.shots import CAR, Flag, Staged, driving, standing
 from videocontrolnet import generate_shot
-from videocontrolnet.geometry.edges import erode
-from videocontrolnet.geometry.warping import sample
+from videocontrolnet.geometry.edges import erode, silhouettes
+from videocontrolnet.geometry.warping import blur, sample
 from videocontrolnet.progress import ignore
 from videocontrolnet.scenes import props
 from videocontrolnet.scenes.world import Body, Part, Shape, look_at, polar, pose
+from videocontrolnet.shot import Motion
 from videocontrolnet.surfaces.chains import Chains
 from videocontrolnet.surfaces.correspondence import correspond
 from videocontrolnet.surfaces.segmentation import find_bodies
@@ -123,3 +124,15 @@ def test_a_trunk_is_found_after_a_full_turn_though_a_limb_swings():
     )
     share, off = found_again(Staged([trunk, arm], 25, size=SIZE, index=False), 24, 0)
     assert share > 0.8 and off < 0.03
+
+
+def test_flow_that_a_renderer_mixes_on_an_outline_is_not_taken_for_bending():
+    shot = Staged([driving(lambda t: 0.3 * t - 1)], 5, size=SIZE)
+    motion = shot._motion
+
+    def mixed(t, other):
+        flow, visible = motion(t, other)
+        return Motion(blur(flow, 1).where(silhouettes(shot.depth(t)) & (shot.object_index(t) == 2), flow), visible)
+
+    shot._motion = mixed
+    assert not views_of(shot).deforming(0, 4) and views_of(Flag(5)).deforming(2, 2)

@@ -76,8 +76,8 @@ def test_sound_is_left_out_on_request_and_named_when_a_folder_loses_it(tmp_path,
     assert "--no-sound" in caplog.text
 
 
-@pytest.mark.parametrize("method", ["paint", "framewise"])
-def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch, method):
+def test_a_full_temporary_folder_is_named_if_the_run_needs_it(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda: io.BufferedRandom(Disk(100)))
     with pytest.raises(OutputError, match=r"No space left.*TMPDIR"):
-        toy_render(Pictures(ramps()), tmp_path / "out", method=method)
+        toy_render(Pictures(ramps()), tmp_path / "out", method="paint")
+    assert toy_render(Pictures(ramps()), tmp_path / "other", method="framewise").made

@@ -7,7 +7,7 @@ from torch import Tensor
 from videocontrolnet.geometry.antialiasing import antialias
 from videocontrolnet.geometry.edges import JUMP, differences, dilate, silhouettes, slopes
 from videocontrolnet.geometry.sparse import only_where
-from videocontrolnet.geometry.warping import constant, corners, pixel_grid, resize, warp
+from videocontrolnet.geometry.warping import TIE, constant, corners, pixel_grid, resize, warp
 
 FLOOR = 1.0  # down the whole picture, a floor would come nearer by more than this share of its inverse depth
 FLAT = 0.1  # and by as much from each row to the next, within this share
@@ -104,7 +104,7 @@ def upsample(images: Tensor, thin: Tensor, whole: Tensor, stride: int) -> Tensor
         seen, around, weight = corners(thin, xy)
         gaps = seen.sub_(whole[:, :, None]).abs_()
         gaps = gaps[:, :1].addcmul_(gaps[:, 1:].clamp_max_(1), near[:, :, None])
-        slack = warp(steep, xy, "nearest").minimum(near).add_(near, alpha=JUMP)
+        slack = warp(steep, xy + TIE, "nearest").minimum(near).add_(near, alpha=JUMP)
         weight.add_(1e-4).mul_(gaps.le_(gaps.amin(2, keepdim=True).add_(slack[:, :, None])))
         xy = around.mul_(weight).sum(2).div_(weight.sum(2))
         return warp(images, xy, "bicubic").lerp_(warp(images, xy), warp(edge, xy))

@@ -13,6 +13,7 @@ from torch import Tensor
 TAPS = tuple(tuple(step / 16 for step in axis) for axis in ((1, -1, 5, -3, -5, -7, 3, 7), (-3, 3, 1, -5, 5, -1, 7, -7)))
 FOOTPRINT = 0.7  # of the whole: each tap is bilinear, which averages too
 CORNERS = (((0, 1, 0, 1), (0, 0, 1, 1)), ((1, 0, 1, 0), (1, 1, 0, 0)), ((-1, 1, -1, 1), (-1, -1, 1, 1)))
+TIE = 0.01  # added to a position that may lie midway between two pixels, so that every device finds the same nearest
 REMAP = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 REMAP_SIDE = 2**15 - 2  # the longest that OpenCV takes
 

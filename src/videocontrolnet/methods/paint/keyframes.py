@@ -12,7 +12,7 @@ from torch import Tensor
 
 from videocontrolnet.errors import VcnError
 from videocontrolnet.geometry.jacobians import excess
-from videocontrolnet.geometry.warping import constant, pixel_grid, resize, warp, warp_filtered
+from videocontrolnet.geometry.warping import TIE, constant, pixel_grid, resize, warp, warp_filtered
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.paint.inpainting import canvas_for, laid
 from videocontrolnet.methods.paint.layering import Paint, fixed_name, fixed_picture, stored_bytes, stored_name
@@ -186,7 +186,9 @@ def _fitted(canvas: Canvas, size: tuple[int, int], shot_size: tuple[int, int], s
     scale = constant((x := shot_size[0] / size[0], y := shot_size[1] / size[1]), canvas.hold.device)[None]
     xy = ((pixel_grid(size[1], size[0], scale.device) + 0.5) * scale - 0.5) / stride
     jacobian = constant((x, 0, 0, y), scale.device)[None] / stride
-    return Canvas(warp_filtered(canvas.picture, xy, excess(jacobian)).clamp_(0, 1), warp(canvas.hold, xy, "nearest"))
+    return Canvas(
+        warp_filtered(canvas.picture, xy, excess(jacobian)).clamp_(0, 1), warp(canvas.hold, xy + TIE, "nearest")
+    )
 
 
 def _finished(job: Job, pictures: Tensor, times: Sequence[int], canvas: Canvas | None, stride: int) -> Tensor:

@@ -5,4 +5,4 @@ cd "$(dirname "$0")/.."
 weights=${VCN_WEIGHTS:-out-sd15}
 [ -d "$weights" ] || python -m benchmarks.architectures sd15 "$weights"
 python -m pytest -q -k cuda tests/models tests/methods/paint
-python -m benchmarks.speed "$weights" --size 512x512 --batches 1 8 16 "$@"
+python -m benchmarks.speed "$weights" --size 512x512 --shots drift:0:240 --batches 1 8 16 "$@"

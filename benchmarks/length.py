@@ -7,6 +7,7 @@ process's peak resident size, less its size after loading `mini`; it needs Linux
 """
 
 import argparse
+import os
 import re
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from videocontrolnet import generate_shot, load_model, render
+from videocontrolnet.apps.environment import tune_environment
 from videocontrolnet.scenes import save_shot
 
 OPTIONS = {"paint": {}, "framewise": {}, "noise-opt": {"window": 4, "epochs": 1, "level": 1}}
@@ -53,6 +55,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--suffix", default="", help=".mp4 for video; PNG frames by default")
     options = parser.parse_args()
+    tune_environment()
+    os.environ["VCN_CACHE"] = "off"
     size = tuple(options.size)
     print(
         "| Method | Frames | Peak memory, MB | Working files, MB | ms a frame | CPU ms a frame |\n" + "|---" * 6 + "|"

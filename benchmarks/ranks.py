@@ -21,13 +21,15 @@ import torch
 from PIL import Image
 
 from videocontrolnet import generate_shot, load_model, render
+from videocontrolnet.apps.environment import tune_environment
 from videocontrolnet.scenes import save_shot
 from videocontrolnet.team import Team
 
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1", "VCN_CACHE": "off"}
 # The kind and length of shot, and the method's settings.
 CASES = {
     "framewise": ("pan", 6, {}),
-    "paint": ("pan", 64, {}),
+    "paint": ("orbit", 240, {}),
     "noise-opt": ("drift", 4, {"epochs": 1}),
 }
 
@@ -74,8 +76,9 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=1, help="multiplies the shots' lengths")
     options = parser.parse_args()
     if "WORLD_SIZE" not in os.environ:
+        tune_environment()
         launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "-m", "benchmarks.ranks"]
-        sys.exit(subprocess.call([*launch, *sys.argv[1:]], env=os.environ | {"OMP_NUM_THREADS": "1"}))
+        sys.exit(subprocess.call([*launch, *sys.argv[1:]], env=os.environ | ONE_THREAD))
     with Team.join() as team, tempfile.TemporaryDirectory() as folder:
         compare(options, team, Path(team.first(lambda: folder)))
         team.wait()

@@ -1,8 +1,5 @@
 """A cheap guess at how much two views have in common, for choosing the few that are worth comparing."""
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
 
 from videocontrolnet.geometry.reprojection import reproject
@@ -12,10 +9,9 @@ from videocontrolnet.surfaces.view import View
 PROBES = 12  # along the picture's width
 
 
-def overlaps(view: View, others: Sequence[View]) -> Tensor:
-    """[others] the share of a view that lies before each other camera, if still, less where its size differs."""
-    ids, poses = (torch.cat([getattr(other, name)[:, :1] for other in others]) for name in ("ids", "poses"))
-    rows = moves(view.ids[:, :1], view.inverse_poses[:, :1], ids, poses)[:, 0, :, :, None, None]
+def overlaps(view: View, ids: Tensor, poses: Tensor) -> Tensor:
+    """[B] the share of a view, if still, before the cameras of these ids and poses; less where its size differs."""
+    rows = moves(view.ids[:, :1], view.inverse_poses[:, :1], ids[:, :1], poses[:, :1])[:, 0, :, :, None, None]
     stride = max(1, view.size[0] // PROBES)
     near = view.near[..., ::stride, ::stride] + 1e-9
     position, there = reproject(rows, view.grid[..., ::stride, ::stride], near)

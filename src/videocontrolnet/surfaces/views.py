@@ -108,6 +108,14 @@ class Views:
         """Whether the camera relates every frame to every other, across cuts too."""
         return bool((self._ids[:, WORLD] == self._ids[0, WORLD]).all())
 
+    def bodies_at(self, times: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The `ids` and `poses` of those frames' views."""
+        poses = rescaling(self._ratio).numpy() @ self.bodies.poses.numpy()[list(times)]
+        ids, poses = (
+            torch.from_numpy(each).to(self.device, non_blocking=True) for each in (self._ids[list(times)], poses)
+        )
+        return ids, poses
+
     def passes(self, times: Sequence[int], stride: int = 1) -> Passes:
         """Frames at any stride, without what finding their points takes."""
         shot = self.shot
@@ -126,7 +134,7 @@ class Views:
         near, rim, pairs = passes.near, passes.rim, [(t, neighbour(shot, t)) for t in times]
         if shot.exact_flow and not shot.solid:
             rim = rim | (laplacian(self.flows(pairs)).abs_().amax(1, keepdim=True) > MOTION_EDGE * self.size[0])
-        edges, (ids, poses) = rim | creases(near), self._bodies(times)
+        edges, (ids, poses) = rim | creases(near), self.bodies_at(times)
         if self._ids[0, WORLD] < 0:
             slot, rigid = torch.full_like(near, SLOTS, dtype=torch.uint8), torch.zeros_like(rim)
         elif any(map(self.moving, times)):
@@ -146,21 +154,13 @@ class Views:
         batch = torch.stack([field[..., ::stride, ::stride] for field in fields] if stride > 1 else list(fields))
         return batch.view(len(batch), -1, *batch.shape[-2:]).to(self.device, non_blocking=True)
 
-    def _bodies(self, times: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """The `ids` and `poses` of those frames' views."""
-        poses = rescaling(self._ratio).numpy() @ self.bodies.poses.numpy()[list(times)]
-        ids, poses = (
-            torch.from_numpy(each).to(self.device, non_blocking=True) for each in (self._ids[list(times)], poses)
-        )
-        return ids, poses
-
     def _assign(
         self, pairs: Sequence[tuple[int, int]], near: Tensor, edges: Tensor, ids: Tensor, poses: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each pixel's slot, from those that the thumbnail has around it, and whether its flow fits that body's."""
         (times, others), flow = zip(*pairs, strict=True), self.flows(pairs)
         used = 1 + int(np.nonzero(self._ids[list(times)] >= 0)[1].max())
-        table = moves(ids, torch.linalg.inv_ex(poses).inverse, *self._bodies(others))[:, :used]
+        table = moves(ids, torch.linalg.inv_ex(poses).inverse, *self.bodies_at(others))[:, :used]
         tolerance = flow.abs().amax(1, keepdim=True).mul_(SPEED_SHARE).add_(TOLERANCE * self.size[0])
         tolerance *= 1.5 if self.shot.exact_flow else ESTIMATED
         grid, candidates = pixel_grid(*self.size[::-1], self.device)[None], self._candidates(times)

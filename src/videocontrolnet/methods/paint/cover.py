@@ -38,8 +38,7 @@ class _Frames(NamedTuple):
 class _Chosen(NamedTuple):
     t: int
     wave: int
-    alone: _Frames
-    fresh: Tensor  # [1,1,H,W] where it betters the paint of earlier keyframes
+    fresh: Tensor  # [1,1,H,W] bool, where it betters the paint of earlier keyframes
 
 
 class Cover:
@@ -61,7 +60,7 @@ class Cover:
             earlier = sum(self.chosen[id].wave < wave for id in ids)
             shared = self._use(best) - self._use(_best(qualities[:earlier]))
             wave += wave == 0 or float(shared @ importance(view, parameters).flatten()) > parameters.independent
-        self.chosen.append(_Chosen(t, wave, self._batches([t])[0], best.lt_(0.95).view_as(view.near)))
+        self.chosen.append(_Chosen(t, wave, (best < 0.95).view_as(view.near)))
 
     def complete(self, window: Sequence[int]) -> None:
         """Add keyframes among these anchors until they are served, or the window's budget is spent."""
@@ -89,9 +88,9 @@ class Cover:
         """The keyframes whose own paint each of a batch of anchors shows."""
         parameters, relevant = self._parameters, [self._relevant(t) for t in times]
         ids = sorted(set(chain(*relevant)))
-        found = self._correspond(self._batches(times)[0], [self.chosen[id].alone for id in ids])
+        found = self._correspond(self._batches(times)[0], self._batches([self.chosen[id].t for id in ids], count=1))
         shares = [
-            warp(self.chosen[id].fresh, each.lookup).mul_(each.track.visible).mean((1, 2, 3))
+            warp(self.chosen[id].fresh.float(), each.lookup).mul_(each.track.visible).mean((1, 2, 3))
             for id, each in zip(ids, found, strict=True)
         ]
         for t, own, row in zip(times, relevant, torch.stack(shares, 1).tolist(), strict=True):
@@ -141,9 +140,8 @@ class Cover:
         most, ids = self._parameters.layers, range(len(self.chosen))
         if len(ids) <= most:
             return tuple(ids)
-        seen = overlaps(self._views[t], [chosen.alone.view for chosen in self.chosen]).argsort(
-            descending=True, stable=True
-        )
+        shares = overlaps(self._views[t], *self._views.bodies_at([chosen.t for chosen in self.chosen]))
+        seen = shares.argsort(descending=True, stable=True)
         nearest = sorted(ids, key=lambda id: abs(self.chosen[id].t - t))
         return tuple(sorted({*nearest[: most // 2], *seen[:most].tolist()}))
 
@@ -155,13 +153,13 @@ class Cover:
             served.append(self._qualities(self._batches([t])[0], self._keyframes(others), self._levels)[0].amax(0))
         return torch.stack(served).amax(0)
 
-    def _batches(self, times: Sequence[int], views: Sequence[View] | None = None, count: int = 0) -> list[_Frames]:
-        count, views = count or self._views.count, self._views.keep(times) if views is None else views
+    def _batches(self, times: Sequence[int], count: int = 0) -> list[_Frames]:
+        count, views = count or self._views.count, self._views.keep(times)
         parts = zip(batches(times, count), map(batched, batches(views, count)), strict=True)
         return [_Frames(part, view, confidence(view, self._band, self._parameters)) for part, view in parts]
 
     def _batch_keyframes(self, ids: tuple[int, ...]) -> list[_Frames]:
-        return self._batches([self.chosen[id].t for id in ids], [self.chosen[id].alone.view for id in ids])
+        return self._batches([self.chosen[id].t for id in ids])
 
     def _correspond(self, targets: _Frames, sources: Sequence[_Frames]) -> Iterator[Correspondence]:
         """With each batch of sources. Either that or the targets are a batch of one."""

@@ -53,7 +53,8 @@ def fit_move(
     matches, votes = matches.at(chosen), np.ones(len(chosen)) if votes is None else votes[chosen]
     move = guess
     if np.average(matches.misses(move) < 1, weights=votes) < 0.9:
-        trials = np.concatenate([guess[None], _solve(matches.at(_samples(matches, votes)), guess, lens)])
+        samples = _Problem.of(matches.at(_samples(matches, votes)), lens)
+        trials = np.concatenate([guess[None], _solve(samples, guess)])
         move = trials[np.argmax(np.maximum(0, 1 - matches.misses(trials) / 2) @ votes)]
     fitted = np.zeros(len(chosen), bool)
     for bound in (3, 1.5, 1, 0.4):
@@ -61,9 +62,10 @@ def fit_move(
         if np.count_nonzero(close) >= LEAST and (close != fitted).any():
             inliers, fitted = matches.at(close), close
             _forget_odd_depths(inliers, move)
-            move = _solve(inliers, rigid := _solve_rigid(inliers, guess, lens), lens)
-            if np.median(inliers.misses(rigid)) < np.median(inliers.misses(move)) + slack:
-                move = rigid
+            problem = _Problem.of(inliers, lens)
+            move = _solve(problem, rigid := _solve_rigid(problem, guess, lens))
+            as_rigid, as_free = _median(inliers.misses(np.stack([rigid, move])).T)
+            move = rigid if as_rigid < as_free + slack else move
     sound = np.count_nonzero(matches.misses(move) < 1) >= LEAST and 0.1 < np.linalg.det(move) < 10
     return move if sound else None
 
@@ -75,10 +77,11 @@ def to_space(points: Array, lens: Array) -> Array:
 
 def procrustes(before: Array, after: Array) -> Array:
     """[4,4] the rotation and translation that best take points [N,3] to others (Kabsch 1976)."""
-    left, _, right = np.linalg.svd((after - after.mean(0)).T @ (before - before.mean(0)))
-    move = np.eye(4)
-    move[:3, :3] = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
-    move[:3, 3] = after.mean(0) - move[:3, :3] @ before.mean(0)
+    start, end, move = before.sum(0) / len(before), after.sum(0) / len(after), np.eye(4)
+    left, _, right = np.linalg.svd((after - end).T @ (before - start))
+    left[:, 2] *= np.linalg.det(left @ right)
+    move[:3, :3] = left @ right
+    move[:3, 3] = end - move[:3, :3] @ start
     return move
 
 
@@ -96,15 +99,28 @@ def _forget_odd_depths(matches: Matches, move: Array) -> None:
     """Flow does not show that something has appeared in front of a point."""
     ratio = matches.targets[:, 2] * (matches.points @ move[2]) / np.maximum(matches.points[:, 3], 1e-30)
     if (ratio > 0).any():
-        off = np.abs(ratio / np.median(ratio[ratio > 0]) - 1)
-        matches.targets[off > max(1e-4, 5 * np.median(off[ratio > 0])), 2] = np.nan
+        off = np.abs(ratio / _median(ratio[ratio > 0]) - 1)
+        matches.targets[off > max(1e-4, 5 * float(_median(off[ratio > 0]))), 2] = np.nan
 
 
-def _solve_rigid(matches: Matches, guess: Array, lens: Array) -> Array:
+class _Problem(NamedTuple):
+    """Matches [...,N] as linear equations in a move."""
+
+    points: Array
+    frame: Array  # see `_frame`
+    system: Array
+    wanted: Array
+
+    @classmethod
+    def of(cls, matches: Matches, lens: Array) -> "_Problem":
+        return cls(matches.points, _frame(matches.points, lens), *_equations(*matches))
+
+
+def _solve_rigid(problem: _Problem, guess: Array, lens: Array) -> Array:
     """[4,4] the least-squares move that keeps the body's shape, by Gauss-Newton. What is left open stays as guessed."""
-    if not len(frame := _frame(matches.points, lens)):
+    _, frame, system, wanted = problem
+    if not len(frame):
         return guess
-    system, wanted = _equations(*matches)
     unlens, before = np.linalg.inv(lens), to_space(frame, lens)
     guessed = to_space(frame @ guess.T, lens)
     prior = _equations(frame, _targets(frame, guess))
@@ -118,11 +134,10 @@ def _solve_rigid(matches: Matches, guess: Array, lens: Array) -> Array:
     return lens @ move @ unlens
 
 
-def _solve(matches: Matches, prior: Array, lens: Array) -> Array:
-    """[...,4,4] the least-squares move of matches [...,N], by the direct linear transform."""
-    points, targets = matches
-    system, wanted = _equations(points, targets)
-    across, frame = system.swapaxes(-1, -2), _frame(points, lens)
+def _solve(problem: _Problem, prior: Array) -> Array:
+    """[...,4,4] the least-squares move, by the direct linear transform."""
+    points, frame, system, wanted = problem
+    across = system.swapaxes(-1, -2)
     more, more_wanted = (RIGID_WEIGHT * part for part in _equations(frame, _targets(frame, prior)))
     ridge = np.tile([1, 1, 1, (points[..., 3].mean() or 1) ** 2], 3) * 1e-10
     ridge[10] += not len(frame)  # with no depth, positions leave the scale open
@@ -136,10 +151,16 @@ def _frame(points: Array, lens: Array) -> Array:
     """[6,4] points around a body, along each axis, which settle a whole move. None for the sky."""
     if not len(space := to_space(points[points[..., 3] > 0], lens)):
         return np.empty((0, 4))
-    middle = np.median(space, 0)
-    size = np.clip(np.median(np.linalg.norm(space - middle, axis=1)), 0.02 * middle[2], 0.3 * middle[2])
+    middle = _median(space)
+    size = min(max(_median(np.linalg.norm(space - middle, axis=1)), 0.02 * middle[2]), 0.3 * middle[2])
     around = np.column_stack([middle + size * np.vstack([np.eye(3), -np.eye(3)]), np.ones(6)]) @ lens.T
     return around / around[:, 2:3]
+
+
+def _median(values: Array) -> Any:
+    """Along the first axis. On so few values, NumPy's own spends most of its time on checks."""
+    ordered = np.sort(values, 0)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
 
 
 def _targets(points: Array, move: Array) -> Array:

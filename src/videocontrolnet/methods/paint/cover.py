@@ -4,8 +4,8 @@ The one that serves them most is added, again and again: so whole fresh views co
 finished sides.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ from videocontrolnet.methods.paint.lookups import Lookups
 from videocontrolnet.methods.paint.parameters import Parameters
 from videocontrolnet.methods.paint.plan import Overlay, Planned
 from videocontrolnet.methods.paint.quality import cleanness, confidence, ramp_number
-from videocontrolnet.surfaces.batching import batches
+from videocontrolnet.surfaces.batching import batch_for, batches
 from videocontrolnet.surfaces.correspondence import Correspondence
 from videocontrolnet.surfaces.overlap import overlaps
 from videocontrolnet.surfaces.view import View, batched
 
-GAIN_PIXELS = 4_000_000  # that are weighed at once
+LIGHTER = 16  # pixels whose gain is weighed in the memory that finding one point takes
 
 
 class _Frames(NamedTuple):
@@ -48,7 +48,6 @@ class Cover:
         self._band, self._parameters = band, parameters
         frames, (long, short), (least, most) = len(self._views.shot), parameters.budget, parameters.few
         self._rate = max(long * frames, least, min(short * frames, most)) / frames
-        self._keyframes = lru_cache(1)(self._batch_keyframes)
 
     def add(self, t: int, wave: int | None = None) -> None:
         """By default it joins the latest wave, unless it would paint much that a keyframe of that wave does."""
@@ -64,10 +63,7 @@ class Cover:
 
     def complete(self, window: Sequence[int]) -> None:
         """Add keyframes among these anchors until they are served, or the window's budget is spent."""
-        parameters, candidates = self._parameters, self._batches(window)
-        weights = torch.cat([importance(each.view, parameters).flatten(1) for each in candidates]) / 255
-        each = self._batches(window, count=1)
-        use = torch.cat([self._qualities(targets, each, self._levels) for targets in candidates])
+        parameters, (use, weights) = self._parameters, self._uses(window, window)
         have = torch.stack([self._served(t, window, own) for t, own in zip(window, use, strict=True)])
         edges = torch.tensor([window[0] - 1, *window, window[-1] + 1])
         spans, budget = (edges[2:] - edges[:-2]) / 2, self._rate * (window[-1] - window[0] + 1)
@@ -122,15 +118,14 @@ class Cover:
         between = [other for other in self._anchors if low <= other <= high] if others else []
         window = between[:: len(between) // parameters.window + 1]
         if window:
-            sources, targets = self._batches([t, *others, *window], count=1), self._batches(window)
-            use = torch.cat([self._qualities(each, sources, self._use) for each in targets]).transpose(0, 1)
-            weights = torch.cat([importance(each.view, parameters).flatten(1) for each in targets])
-            have, wanted, use = use[0], use[1 : 1 + len(others)].amax(0), use[1 + len(others) :]
+            use, weights = self._uses(window, [t, *others, *window])
+            have, wanted = use[:, 0], use[:, 1 : 1 + len(others)].amax(1, keepdim=True)
+            use = use[:, 1 + len(others) :]
             for _ in range(parameters.patches):
-                gains = ((use.minimum(wanted) - have).clamp_min_(0) * weights).sum((1, 2))
+                gains = _gains(use.minimum(wanted), have, weights).sum(0)
                 if gains.max() < parameters.worth * len(window) / 4:
                     break
-                have = have.maximum(use[best := int(gains.argmax())])
+                have = have.maximum(use[:, best := int(gains.argmax())])
                 keyframes.append(Planned(window[best], keyframes[-1].wave + 1, tuple(ids), ids[0]))
                 ids.append(len(keyframes) - 1)
         return Overlay(t, tuple(ids))
@@ -145,6 +140,16 @@ class Cover:
         nearest = sorted(ids, key=lambda id: abs(self.chosen[id].t - t))
         return tuple(sorted({*nearest[: most // 2], *seen[:most].tolist()}))
 
+    def _uses(self, times: Sequence[int], candidates: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """[times,candidates,N] how well each would serve those anchors, in 255 levels; [times,N] a level's worth."""
+        sources, count, pixels = self._batches(candidates, count=1), self._views.count, math.prod(self._views.size)
+        use, weights = torch.empty(len(times), len(sources), pixels, dtype=torch.uint8), torch.empty(len(times), pixels)
+        for part, own, weight in zip(batches(times, count), use.split(count), weights.split(count), strict=True):
+            (targets,) = self._batches(part)
+            own.copy_(self._qualities(targets, sources, self._levels))
+            weight.copy_(importance(targets.view, self._parameters).flatten(1))
+        return use, weights.div_(255)
+
     def _served(self, t: int, window: Sequence[int], use: Tensor) -> Tensor:
         """[N] how well the keyframes serve an anchor. `use` is what is known already, of those in the window."""
         times = {id: self.chosen[id].t for id in self._relevant(t)}
@@ -158,7 +163,7 @@ class Cover:
         parts = zip(batches(times, count), map(batched, batches(views, count)), strict=True)
         return [_Frames(part, view, confidence(view, self._band, self._parameters)) for part, view in parts]
 
-    def _batch_keyframes(self, ids: tuple[int, ...]) -> list[_Frames]:
+    def _keyframes(self, ids: tuple[int, ...]) -> list[_Frames]:
         return self._batches([self.chosen[id].t for id in ids])
 
     def _correspond(self, targets: _Frames, sources: Sequence[_Frames]) -> Iterator[Correspondence]:
@@ -193,7 +198,7 @@ class Cover:
 
 def _gains(use: Tensor, have: Tensor, weights: Tensor) -> Tensor:
     """[anchor,candidate] what each candidate's `use` would add to what an anchor has."""
-    rows = max(1, GAIN_PIXELS // use[0].numel())
+    rows = batch_for((use.shape[1], use.shape[2] // LIGHTER + 1), use.device)
     parts = zip(use.split(rows), have[:, None].split(rows), weights[..., None].split(rows), strict=True)
     return torch.cat([use.maximum(have).sub_(have).float() @ weights for use, have, weights in parts])[..., 0]
 

@@ -14,18 +14,15 @@ import resource
 import sys
 import tempfile
 import time
-import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from benchmarks.architectures import ARCHITECTURES, empty_networks
+from benchmarks.live_tensors import LiveTensors
 from videocontrolnet import ModelSettings, Settings, generate_shot, load_model
 from videocontrolnet.diffusion.protocols import Habits
 from videocontrolnet.geometry.warping import pixel_grid
@@ -42,33 +39,6 @@ from videocontrolnet.models.text import Embedding, TextEncoder
 from videocontrolnet.output.store import Store
 
 META = torch.device("meta")
-
-
-class LiveTensors(TorchDispatchMode):
-    """Follows the bytes of every storage that an operation makes, from its birth to its death."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sizes: dict[int, int] = {}
-        self.live = self.peak = 0
-
-    def add(self, tensor: Tensor) -> None:
-        storage = tensor.untyped_storage()
-        if id(storage) not in self.sizes:
-            self.sizes[id(storage)] = storage.nbytes()
-            weakref.finalize(storage, self._drop, id(storage))
-            self.live += storage.nbytes()
-            self.peak = max(self.peak, self.live)
-
-    def _drop(self, key: int) -> None:
-        self.live -= self.sizes.pop(key)
-
-    def __torch_dispatch__(self, operation: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = operation(*args, **(kwargs or {}))
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, Tensor):
-                self.add(leaf)
-        return result
 
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:

@@ -3,11 +3,11 @@
     python -m benchmarks.operations drift:0:240 shots/plaza
 
 It needs no GPU. The CPU takes a GPU's paths, in the batches that 512x512 frames have on a GPU whose host has 16
-threads. The count does not depend on the size of the pictures, so they can be small. Operations are those that PyTorch
-dispatches, in any thread; views, which launch nothing, are counted apart. A wait is a call that reads a tensor's values
-or copies it between devices, and blocks the thread that feeds the device. Planning is on the host and has none. After
-it, every such call is taken for a wait, though its tensor may be the host's own, and so is each set of tensors that the
-main thread stores.
+threads. Pictures can be smaller than that: it saves only one level of filling for each halving. Operations are those
+that PyTorch dispatches, in any thread; views, which launch nothing, are counted apart. A wait is a call that reads a
+tensor's values or copies it between devices, and blocks the thread that feeds the device. Planning is on the host and
+has none. After it, every such call is taken for a wait, though its tensor may be the host's own, and so is each set of
+tensors that the main thread stores. The peak is of live tensors after planning, scaled to 512x512.
 """
 
 import argparse
@@ -24,6 +24,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.live_tensors import LiveTensors
 from benchmarks.networks import watched
 from benchmarks.shots import shot_named, without_surface
 from videocontrolnet import Shot, load_model, render
@@ -43,14 +44,18 @@ READS = {"item", "tolist", "cpu", "nonzero", "unique", "equal", "__bool__", "__f
 class Tally:
     def __init__(self) -> None:
         self.counts, self.stage, self._paused = Counter[tuple[str, str]](), HOST_STAGES[0], False
+        self.tensors = LiveTensors()  # that the device would hold
 
     def report(self, progress: Progress) -> None:
         self.stage = progress.stage
 
-    def note(self, kind: str) -> None:
+    def note(self, kind: str, made: Any = None) -> None:
         main = threading.current_thread() is threading.main_thread()
-        if not (self._paused and main) and (kind != "waits" or (main and self.stage not in HOST_STAGES)):
+        feeding = main and self.stage not in HOST_STAGES
+        if not (self._paused and main) and (feeding or kind != "waits"):
             self.counts[self.stage, kind] += 1
+            if feeding and isinstance(made, torch.Tensor):
+                self.tensors.add(made)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -68,8 +73,9 @@ class _Operations(TorchDispatchMode):
         self._tally = tally
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._tally.note("views" if function.is_view else "operations")
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        self._tally.note(*(["views"] if function.is_view else ["operations", result]))
+        return result
 
 
 class _Waits(TorchFunctionMode):
@@ -134,7 +140,7 @@ def main() -> None:
     parser.add_argument("shots", nargs="+", help="paths, or KIND[:SEED[:FRAMES]] for generated ones")
     parser.add_argument("--stages", action="store_true", help="also give each stage's counts")
     args, model = parser.parse_args(), load_model("mini", device="cpu")
-    print("| Shot | Frames | Operations | Views | Waits |\n" + "|---" * 5 + "|")
+    print("| Shot | Frames | Operations | Views | Waits | Peak GB |\n" + "|---" * 6 + "|")
     for name in args.shots:
         with tempfile.TemporaryDirectory() as scratch:
             if not (path := Path(name)).exists():
@@ -142,7 +148,11 @@ def main() -> None:
             shot = shot_named(str(path))
             tally = count(without_surface(shot), model, Path(scratch, "out.mp4"), steps=10)
         operations, looks, waits = (tally.total(kind) / len(shot) for kind in ("operations", "views", "waits"))
-        print(f"| `{Path(name).name}` | {len(shot)} | {operations:.0f} | {looks:.0f} | {waits:.2f} |", flush=True)
+        peak = tally.tensors.peak * SIDE**2 / (shot.size[0] * shot.size[1]) / 1e9
+        print(
+            f"| `{Path(name).name}` | {len(shot)} | {operations:.0f} | {looks:.0f} | {waits:.2f} | {peak:.1f} |",
+            flush=True,
+        )
         if args.stages:
             print({" ".join(key): round(total / len(shot), 2) for key, total in tally.counts.items()})
 

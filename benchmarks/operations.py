@@ -144,15 +144,13 @@ def main() -> None:
     for name in args.shots:
         with tempfile.TemporaryDirectory() as scratch:
             if not (path := Path(name)).exists():
-                save_shot(shot_named(name, (192, 192)), path := Path(scratch, "shot"))
+                save_shot(shot_named(name, (SIDE, SIDE)), path := Path(scratch, "shot"))
             shot = shot_named(str(path))
             tally = count(without_surface(shot), model, Path(scratch, "out.mp4"), steps=10)
         operations, looks, waits = (tally.total(kind) / len(shot) for kind in ("operations", "views", "waits"))
         peak = tally.tensors.peak * SIDE**2 / (shot.size[0] * shot.size[1]) / 1e9
-        print(
-            f"| `{Path(name).name}` | {len(shot)} | {operations:.0f} | {looks:.0f} | {waits:.2f} | {peak:.1f} |",
-            flush=True,
-        )
+        cells = f"{len(shot)} | {operations:.0f} | {looks:.0f} | {waits:.2f} | {peak:.1f}"
+        print(f"| `{Path(name).name}` | {cells} |", flush=True)
         if args.stages:
             print({" ".join(key): round(total / len(shot), 2) for key, total in tally.counts.items()})
 

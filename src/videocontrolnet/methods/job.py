@@ -118,9 +118,8 @@ class Job:
         """The painter's pictures of those frames on every stride-th pixel of the shot."""
         if self.shot.solid and self.shot.size[0] >= ENLARGED * images.shape[-1]:
             depths = (self.shot.depth(t)[None, None].to(images.device, non_blocking=True) for t in times)
-            return torch.cat([enlarge(*each, stride) for each in zip(images.split(1), depths, strict=True)]).clamp_(
-                0, 1
-            )
+            large = [enlarge(image, depth, stride) for image, depth in zip(images.split(1), depths, strict=True)]
+            return torch.cat(large).clamp_(0, 1)
         return resize(images, self.shot.size)[..., ::stride, ::stride].clamp(0, 1)
 
     def batched(

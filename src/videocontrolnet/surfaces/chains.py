@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from videocontrolnet.geometry.warping import corners
+from videocontrolnet.geometry.warping import corners, pixel_grid
 from videocontrolnet.readers.cache import Cache
 from videocontrolnet.surfaces.batching import batches
 from videocontrolnet.surfaces.correspondence import TORN, Track, correspond, some_joined
@@ -22,9 +22,10 @@ def own_track(view: View) -> Track:
     return Track(view.grid.expand(len(view.near), -1, -1, -1), view.near, torch.ones_like(view.near))
 
 
-def compose(first: Track, middle: View, second: Track, solid: bool, same_depth: float = SAME_DEPTH) -> Track:
-    """The track that `first` takes to the middle view and `second` on from there, never across an edge."""
-    fields = torch.cat([second.position - middle.grid, second.near, second.visible, middle.identity[:, :2]], 1)
+def compose(first: Track, middle: Tensor, second: Track, solid: bool, same_depth: float = SAME_DEPTH) -> Track:
+    """The track that `first` takes to a view with the `middle` identity, and `second` on, never across an edge."""
+    flow = second.position - pixel_grid(middle.shape[-2], middle.shape[-1], middle.device)
+    fields = torch.cat([flow, second.near, second.visible, middle[:, :2]], 1)
     values, _, bilinear = corners(fields, first.position)
     offset, near, visible, depth, slack = values.split([2, 1, 1, 1, 1], 1)
     wanted = first.near[:, :, None]
@@ -50,13 +51,13 @@ def tracks_to(views: Views, spans: Sequence[Span]) -> Iterator[tuple[Span, int, 
         walks = [range(start, stop + way, way) for start, stop in part for way in [1 if stop > start else -1]]
         if len(times := sorted({t for walk in walks for t in walk})) <= views.capacity:
             views.keep(times)  # in whole batches
-        before = views.keep([start for start, _ in part])
-        track = own_track(batched(before))
+        view = batched(views.keep([start for start, _ in part]))
+        track = own_track(view)
         for step in range(1, len(walks[0])):
             pairs = [(walk[step], walk[step - 1]) for walk in walks if step < len(walk)]
-            own, going = views.keep([t for t, _ in pairs]), Track(*(field[: len(pairs)] for field in track))
-            first = _step(views, batched(own), pairs)
-            track, before = compose(first, batched(before[: len(pairs)]), going, views.shot.solid, NEXT_DEPTH), own
+            middle, going = view.identity[: len(pairs)], Track(*(field[: len(pairs)] for field in track))
+            view = batched(views.keep([t for t, _ in pairs]))
+            track = compose(_step(views, view, pairs), middle, going, views.shot.solid, NEXT_DEPTH)
             yield from zip(part, (t for t, _ in pairs), track.split(), strict=False)
 
 
@@ -90,7 +91,7 @@ class Chains:
             track, here = own, place
             while way * (last - (now := self._times[here])) > 0 and not views.shot.cut(now - (way < 0)):
                 hop, here = self._hops(way * (1 + here // views.count))[here], here + way
-                track = hop if track is own else compose(track, views[now], hop, views.shot.solid)
+                track = hop if track is own else compose(track, views[now].identity, hop, views.shot.solid)
                 if self._times[here] in others:
                     found[self._times[here]] = track
         return found

@@ -56,7 +56,7 @@ def frames(job: Job, wanted: Sequence[int], parameters: Parameters = DEFAULTS) -
     painted = (keyframe.t for id, keyframe in enumerate(plan.keyframes) if stored_name(id) in job.store)
     job.used["keyframes"] = sorted({job.shot.numbers[t] for t in painted if t not in keyframing.given})
 
-    share = wanted[len(wanted) * job.team.rank // job.team.size : len(wanted) * (job.team.rank + 1) // job.team.size]
+    share = job.team.stretch(wanted)
     job.report(Progress("Compositing", 0, len(share)))
     for done, (t, image) in enumerate(zip(share, _composited(keyframing, share), strict=True), 1):
         yield t, image

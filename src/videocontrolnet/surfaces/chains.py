@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 
 from videocontrolnet.geometry.warping import corners, pixel_grid
 from videocontrolnet.readers.cache import Cache

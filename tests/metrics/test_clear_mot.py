@@ -285,3 +285,13 @@ def test_detr_finds_the_white_car_ahead(shared):
     found = detect(open_pictures(shared / "data/public/videos/solidWhiteRight.mp4")[0])
     white = (408, 300, 440, 325)
     assert max(motrics.iou(one.corners, white) for one in found) > 0.8
+
+
+@pytest.mark.parametrize("error", ["#VALUE!", "#N/A", "#DIV/0!", "#NAME?"])
+def test_a_spreadsheets_error_is_no_comment(error, tmp_path):
+    file, rows = tmp_path / "tracks.txt", "# frame, track\n1,1,10,10,20,20,1,-1,-1,-1\n{},1,10,10,20,20,1,-1,-1,-1\n"
+    file.write_text(rows.format(2))
+    assert len(read_tracks(file).boxes) == 2
+    file.write_text(rows.format(error))
+    with pytest.raises(InputError, match="line 3"):
+        read_tracks(file)

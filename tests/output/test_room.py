@@ -22,16 +22,18 @@ def size_of(path):
 
 
 @pytest.mark.parametrize(
-    ("method", "free", "what"), [("framewise", 9_000, "The frames"), ("paint", 100_000, "The keyframes and frames")]
+    ("method", "free", "what"),
+    [("framewise", 9_000, "The frames"), ("paint", 100_000, "The keyframes"), ("noise-opt", 100_000, "The optimiser")],
 )
 def test_it_is_refused_and_later_goes_through(method, free, what, tmp_path, monkeypatch):
     model, out = ToyModel(), tmp_path / "out"
+    settings = {"method": method} | ({"epochs": 1} if method == "noise-opt" else {})
     leave_free(monkeypatch, free)
-    with pytest.raises(OutputError, match=f"{what} need at least .* free. Make room"):
-        render(SHOT, out, model=model, method=method)
+    with pytest.raises(OutputError, match=f"{what}.* need at least .* free. Make room"):
+        render(SHOT, out, model=model, **settings)
     assert model.evaluations == 0 and not list(out.glob("*.png"))
-    leave_free(monkeypatch, 10**7)
-    assert render(SHOT, out, model=model, method=method).made == 6
+    leave_free(monkeypatch, 10**8)
+    assert render(SHOT, out, model=model, **settings).made == 6
 
 
 def test_frames_that_will_be_replaced_count_as_room(tmp_path, monkeypatch):

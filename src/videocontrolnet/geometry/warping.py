@@ -66,7 +66,10 @@ def _grid_sample(field: Tensor, xy: Tensor, mode: str) -> Tensor:
 
 
 def _remap(field: Tensor, xy: Tensor, mode: int) -> Tensor:
-    """OpenCV is several times as fast as `grid_sample` on one core, and spreads one picture over all of them."""
+    """OpenCV is several times as fast as `grid_sample` on one core, and spreads one picture over all of them.
+
+    Before version 5 it rounded positions to 1/32 of a pixel.
+    """
     interleaved = field.stride(1) == 1 and field.shape[1] in (3, 4)
     layout = torch.channels_last if interleaved else torch.contiguous_format
     found = torch.empty(*field.shape[:2], *xy.shape[-2:], memory_format=layout)

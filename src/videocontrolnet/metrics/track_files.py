@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from videocontrolnet.errors import InputError
 
+COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A\b)")  # but not a spreadsheet's error, such as #VALUE!
 MAX_BYTES = 512 * 2**20
 MOT_COLUMNS = ("frame", "id", "left", "top", "width", "height", "score")
 KITTI_COLUMNS = ("frame", "id", "label", "truncated", "occluded", "alpha", "left", "top", "right", "bottom")
@@ -102,7 +103,7 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
         raise InputError(f"{path} is not UTF-8 text; give a tracking file of {LAYOUTS}, saved as UTF-8.") from None
     for number, line in enumerate(text.splitlines(), 1):
         try:
-            fields = [] if line.lstrip().startswith("#") else _fields(line)
+            fields = [] if COMMENT.match(line) else _fields(line)
         except csv.Error as error:
             raise InputError(f"{path}, line {number}: {error}. Give a tracking file of {LAYOUTS}.") from None
         if any(fields):

@@ -19,5 +19,5 @@ def require_room(folder: Path, needed: int, what: str) -> None:
     if needed > free:
         raise OutputError(
             f"{what} need at least {needed / 1e6:,.0f} MB, but the disk of {folder} has {free / 1e6:,.0f} MB free. "
-            "Make room, choose an output on another disk, or give fewer --frames."
+            "Make room, or choose an output on another disk."
         )

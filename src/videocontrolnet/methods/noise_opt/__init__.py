@@ -22,8 +22,9 @@ from videocontrolnet.methods.noise_opt.cost import probe
 from videocontrolnet.methods.noise_opt.descent import Descent, levelled_off, state_name, stored_curve
 from videocontrolnet.methods.noise_opt.interpolation import keyframes, slerp
 from videocontrolnet.methods.noise_opt.recipes import RECIPES, Recipe, optimised_steps
-from videocontrolnet.methods.noise_opt.shelf import load_batch
+from videocontrolnet.methods.noise_opt.shelf import load_batch, missing
 from videocontrolnet.methods.noise_opt.starts import prepare_starts
+from videocontrolnet.output.room import require_room
 
 GRAPH_PIXELS = 512 * 512  # differentiated at once, by default: one frame of a real model, several small ones
 
@@ -61,6 +62,7 @@ def _optimise(job: Job, recipe: Recipe, steps: Sequence[Step], keys: Sequence[in
         prepare_starts(job, recipe, steps)
         return
     job.batch = job.settings.batch or min(job.batch, max(1, GRAPH_PIXELS // math.prod(job.painter.size)))
+    job.team.first(lambda: _check_room(job, recipe, keys))
     share, left = job.team.share(keys), recipe.epochs - len(curve)
     cost = probe(job, steps, share)
     if job.team.rank == 0:
@@ -69,6 +71,13 @@ def _optimise(job: Job, recipe: Recipe, steps: Sequence[Step], keys: Sequence[in
     pairs = Correspondences(job, keys)
     prepare_starts(job, recipe, steps)
     Descent(job, recipe, steps, pairs, cost.keep).run()
+
+
+def _check_room(job: Job, recipe: Recipe, keys: Sequence[int]) -> None:
+    """Each keyframe has its controls and the pictures of two epochs in the store, in float32."""
+    pictures = len(missing(job, "controls", keys)) * (len(job.model.settings.control) + min(2, recipe.epochs))
+    needed = pictures * 3 * 4 * math.prod(job.painter.size) + job.reserved
+    require_room(job.store.folder, needed, "The optimiser's files and the frames")
 
 
 def _latent(job: Job, t: int, keys: Sequence[int], optimised: str, noise_weight: float) -> Tensor:

@@ -1,6 +1,6 @@
 """Whether values are depth: not inverse depth or a z-buffer, and not scattered by depth of field."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ PLANAR = 0.05  # the share of a frame's surfaces that shows what is linear on a 
 WIDE_RANGE = 3  # inverse depth spans at least this factor
 LEAST_SCATTER = 0.02  # pixels
 MOST_TURN = 0.15  # radians between neighbouring normals, for a surface to be called smooth
+CROSS = np.array([*((k, 0) for k in range(-2, 3)), *((0, k) for k in range(-2, 3))])  # x and y of a row and a column
 FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / 70**0.5  # nothing of a smooth surface, and all of white noise
 
 
@@ -106,47 +107,68 @@ class Scatter:
     """
 
     def __init__(self, depth: Array) -> None:
-        stride = stride_for(depth.shape, POINTS)
-        y, x = (
-            axis.ravel()
-            for axis in np.mgrid[2 : max(depth.shape[0] - 2, 2) : stride, 2 : max(depth.shape[1] - 2, 2) : stride]
-        )
-        along, none = np.arange(-2, 3)[:, None], np.zeros((5, 1), int)
-        self._y, self._x = y + np.stack([none, along]), x + np.stack([along, none])  # [2,5,N] a row and a column
-        self._focal = USUAL_FOCAL * max(depth.shape)
-        near = 1 / depth[self._y, self._x].astype(np.float64)
+        self._stride, self._focal = stride_for(depth.shape, POINTS), USUAL_FOCAL * max(depth.shape)
+        near = np.divide(1, self._crosses(depth), dtype=np.float64)
         centre = np.maximum(near[0, 2], 1e-30)
         self._grain = np.einsum("k,akn->an", FOURTH_DIFFERENCE, near) / centre
-        slope = np.hypot(*(near[:, 4] - near[:, 0])) / 4 / centre
-        self._size = np.hypot(*self._grain) / 2**0.5
+        slope = _length(near[:, 4] - near[:, 0]) / 4 / centre
+        self._size = _length(self._grain) / 2**0.5
         self._counted = (near > 0).all((0, 1)) & (self._size < JUMP) & (slope * self._focal > 0.2)
-        self._grainy = self._size > np.maximum(LEAST_SCATTER * slope, _steps(centre))
+        self._grainy = self._counted & (self._size > LEAST_SCATTER * slope)
+        near, size, own = near[..., self._grainy], self._size[self._grainy], centre[self._grainy]
         # A half transparent surface is dithered with what is behind it, but then some runs of three are quite straight.
-        self._grainy &= np.abs(np.diff(near, 2, axis=1)).min((0, 1), initial=np.inf) > 0.01 * self._size * centre
+        bent = np.abs(np.diff(near, 2, axis=1)).min((0, 1), initial=np.inf) > 0.01 * size * own
+        self._grainy[self._grainy] = bent & (size > _steps(centre, own))
 
     def belies(self, normal: Array) -> bool:
         """Whether the depth is grainy where normals [3,H,W] show a smooth surface."""
-        normals = np.nan_to_num(normal[:, self._y, self._x])
-        turn = np.linalg.norm(normals - normals[:, :, 2:3], axis=0).max((0, 1), initial=0)
-        smooth = self._counted & (turn < MOST_TURN) & (np.linalg.norm(normals[:, 0, 2], axis=0) > 0.995)
-        return _mostly(self._grainy & (self._size * self._focal > turn), smooth)
+
+        def smooth(among: Array) -> tuple[Array, Array]:
+            normals = np.nan_to_num(self._picked(normal, among))
+            turn = _length(normals - normals[:, :, 2:3]).max((0, 1), initial=0)
+            return (turn < MOST_TURN) & (_length(normals[:, 0, 2]) > 0.995), turn
+
+        found, turn = smooth(self._grainy)
+        return _mostly(found & (self._size[self._grainy] * self._focal > turn), lambda: smooth(self._counted)[0])
 
     def stays(self, other: "Scatter", flow: Array) -> bool:
         """Whether the grain is the same in the next frame though the surfaces move. Real grain goes with them."""
-        moving = self._counted & other._counted & (np.hypot(*flow[:, self._y[0, 2], self._x[0, 2]]) > 0.7)
+        moving = self._counted & other._counted & (_length(self._lattice(flow).reshape(2, -1)) > 0.7)
         same = (self._grain * other._grain > 0).all(0)  # by chance in a quarter, or in half along fine ridges
-        return _mostly(self._grainy & same, moving, 0.65)
+        return _mostly(self._grainy & same & moving, lambda: moving, 0.65)
+
+    def _lattice(self, field: Array, x: int = 0, y: int = 0) -> Array:
+        """A field [...,H,W] that far from each point."""
+        height, width = (max(side - 2, 2) for side in field.shape[-2:])
+        return field[..., 2 + y : height + y : self._stride, 2 + x : width + x : self._stride]
+
+    def _crosses(self, field: Array) -> Array:
+        """[2,5,N] a field [H,W] along a row and a column through each point."""
+        return np.stack([self._lattice(field, x, y) for x, y in CROSS]).reshape(2, 5, -1)
+
+    def _picked(self, field: Array, among: Array) -> Array:
+        """[C,2,5,n] the same of a field [C,H,W], at some of the points."""
+        y, x = np.nonzero(among.reshape(self._lattice(field).shape[1:]))
+        across, down = CROSS.T.reshape(2, 2, 5, 1) + 2
+        return field[:, y * self._stride + down, x * self._stride + across]
 
 
-def _mostly(mask: Array, among: Array, share: float = 0.5) -> bool:
-    return bool(among.sum() > 8 * LEAST_VOTES and mask[among].mean() > share)
+def _length(vectors: Array) -> Array:
+    return np.sqrt(np.square(vectors).sum(0))
 
 
-def _steps(values: Array) -> Array:
-    """As a share of each value, no less than the step to which it was rounded: the gap between distinct ones there."""
-    distinct = np.unique(values)
+def _mostly(votes: Array, voters: Callable[[], Array], share: float = 0.5) -> bool:
+    """Whether there are enough voters, and that share of them vote. They are counted only if the votes could do."""
+    count, least = np.count_nonzero(votes), 8 * LEAST_VOTES
+    return bool(count > share * least and least < np.count_nonzero(voters()) < count / share)
+
+
+def _steps(values: Array, some: Array) -> Array:
+    """As a share of some values, no less than the step to which they were rounded: the gap between distinct ones."""
+    ordered = np.sort(values)
+    distinct = ordered[np.diff(ordered, prepend=-np.inf) > 0]
     if len(distinct) < 2:
-        return np.ones_like(values)
-    place = np.searchsorted(distinct, values)
+        return np.ones_like(some)
+    place = np.searchsorted(distinct, some)
     low, high = (place - 4).clip(0), (place + 4).clip(max=len(distinct) - 1)
-    return (distinct[high] - distinct[low]) / (high - low) / values
+    return (distinct[high] - distinct[low]) / (high - low) / some

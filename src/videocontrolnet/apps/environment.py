@@ -3,9 +3,9 @@
 import os
 
 DEFAULTS = {
-    # Threads that spin between operations take many times as long as soon as anything else, such as Blender or our own
-    # encoder, wants a core.
-    "OMP_WAIT_POLICY": "PASSIVE",
+    # GNU OpenMP's idle threads spin 300,000 times, which makes a run many times slower as soon as anything else
+    # wants a core. With no spinning at all, waking them costs half as much again as the work.
+    "GOMP_SPINCOUNT": "2000",
     "THP_MEM_ALLOC_ENABLE": "1",  # on Linux, large tensors take huge pages, and so far fewer page faults
 }
 

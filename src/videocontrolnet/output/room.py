@@ -14,10 +14,10 @@ def frame_bytes(size: tuple[int, int], format: str, alpha: bool) -> int:
     return 0 if alpha else int(PIXEL_BYTES[format] * size[0] * size[1])
 
 
-def require_room(folder: Path, needed: int, what: str) -> None:
+def require_room(folder: Path, needed: float, what: str, remedy: str = "choose an output on another disk") -> None:
     free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
     if needed > free:
         raise OutputError(
-            f"{what} need at least {needed / 1e6:,.0f} MB, but the disk of {folder} has {free / 1e6:,.0f} MB free. "
-            "Make room, or choose an output on another disk."
+            f"{what} need at least {needed / 1e6:,.1f} MB, but the disk of {folder} has {free / 1e6:,.1f} MB free. "
+            f"Make room, or {remedy}."
         )

@@ -1,17 +1,16 @@
 """Where each optimised frame's pixels are in the later ones (Eqs. 2, 3 and 5), found once and kept on disk."""
 
 import math
-import shutil
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from videocontrolnet.errors import OutputError
 from videocontrolnet.geometry.warping import pixel_grid
 from videocontrolnet.methods.job import Job
 from videocontrolnet.methods.noise_opt.shelf import missing
 from videocontrolnet.methods.noise_opt.tracks import follow
+from videocontrolnet.output.room import require_room
 from videocontrolnet.progress import Progress
 from videocontrolnet.readers.cache import read_ahead
 from videocontrolnet.shot import Motion
@@ -92,9 +91,5 @@ class Correspondences:
     def _check_room(self, pairs: int, keys_left: int) -> None:
         """Tracks that never die give pairs by the square of the length: refuse before they fill the disk."""
         needed = (pairs * keys_left - pairs * (pairs + 1) / 2) * math.prod(self._job.painter.size) * PIXEL_BYTES
-        free = shutil.disk_usage(self._job.store.folder).free
-        if needed > free:
-            raise OutputError(
-                f"Comparing each frame with {pairs} others needs about {needed / 1e9:.1f} GB beside the output, where "
-                f"{free / 1e9:.1f} GB is free; give a smaller --window, such as 8, or make room."
-            )
+        what = f"The tracks from each frame to {pairs} others"
+        require_room(self._job.store.folder, needed, what, "give a smaller --window, such as 8")

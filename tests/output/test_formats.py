@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.output.rigs import Pictures, frames_of, names, ramps, save_colours
-from videocontrolnet import OutputError, SettingsError
+from videocontrolnet import OutputError, SettingsError, generate_shot
 from videocontrolnet.output import stills, video
 from videocontrolnet.output.provenance import Mark, stamped_run, untouched
 
@@ -195,3 +195,13 @@ def test_a_name_that_does_not_suit_the_format_is_refused(tmp_path, name, format)
 def test_the_record_names_its_format(tmp_path):
     record = json.loads(save_colours(Pictures(ramps()), tmp_path / "out.mp4").record.read_text())
     assert (record["format"], record["finished"]) == (2, True)
+
+
+def test_the_same_frames_give_the_same_video_whatever_memory_held_before(tmp_path):
+    shot, random, videos = generate_shot("pan", 14, (64, 40)), np.random.default_rng(0), set()
+    planes = [video.quantise(shot.colour(t), "h264") for t in range(10, 14)]
+    for _ in range(25):
+        [random.integers(0, 255, size, np.uint8) for size in random.integers(10, 90_000, 200)]
+        video.code_segment(tmp_path / "a.mov", planes, shot.size, Fraction(24), "h264", False)
+        videos.add((tmp_path / "a.mov").read_bytes())
+    assert len(videos) == 1

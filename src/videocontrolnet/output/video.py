@@ -39,8 +39,9 @@ class Coding:
     sound: str
 
 
+X264 = "stitchable=1:cpu-independent=1"  # without the second, its AVX-512 code gives other bits from run to run
 CODINGS = {
-    "h264": Coding("libx264", "yuv420p", {"crf": "16", "preset": "fast", "x264-params": "stitchable=1"}, 250, 2, "aac"),
+    "h264": Coding("libx264", "yuv420p", {"crf": "16", "preset": "fast", "x264-params": X264}, 250, 2, "aac"),
     "prores": Coding("prores_ks", "yuv444p10le", {"profile": "4444", "vendor": "apl0"}, 24, 0, "pcm_s24le"),
 }
 

@@ -186,7 +186,7 @@ def test_a_level_above_the_steps_is_refused(tmp_path):
 
 
 def test_pairs_that_would_fill_the_disk_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=400_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=230_000))
     with pytest.raises(OutputError, match="--window"):
         run(make_job(tmp_path, Sliding(12, (0.1, 0.0)), epochs=1))
     assert len(run(make_job(tmp_path, Sliding(12, (0.1, 0.0)), epochs=1, window=2))) == 12

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from videocontrolnet.geometry.jacobians import jacobian, stencil
 from videocontrolnet.geometry.reprojection import reproject
+from videocontrolnet.geometry.sparse import only_where
 from videocontrolnet.geometry.warping import constant, corners
 from videocontrolnet.surfaces.bodies import SKY, moves, rows_by_slot
 from videocontrolnet.surfaces.rest_positions import locate
@@ -68,9 +69,9 @@ def correspond(
         other = chained._replace(visible=chained.visible * (slipped | (track.visible < 1)))
     final = None
     if by_rest and target.rest.shape[1] and source.rest.shape[1]:
-        located = Track(*locate(target.rest, source.rest, source.near, position))
         final = (target.rest[:, 3:] > 0) & ~(target.rigid & (target.slot <= SKY) & (table[:, :1, 2:, 2:3] != 0))
-        other = located.where(final, other or Track(position, near, torch.zeros_like(near)))
+        located = only_where(final.expand_as(near), locate, (target.rest, position), 4, (source.rest, source.near))
+        other = Track(*located.split([2, 1, 1], 1)).where(final, other or Track(position, near, torch.zeros_like(near)))
     if other is None:
         return Correspondence(track, lookup, jacobian(position, target.stencil))
     identity = torch.cat([source.identity[:, :2], source.object], 1)

@@ -14,18 +14,17 @@ STEPS = 3
 OFF_SURFACE = 0.5  # pixels by which a point may lie above or below the surface that is found
 
 
-def locate(wanted: Tensor, rest: Tensor, near: Tensor, guess: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def locate(rest: Tensor, near: Tensor, wanted: Tensor, guess: Tensor) -> Tensor:
     """Where a view with the surface passes `rest` [B,4,H,W] and depth `near` shows the points `wanted` [B,4,h,w].
 
-    Gives their positions, inverse depths and visibility. A `guess` that is right stands, since the copies that a mirror
-    or an array makes share their rest positions.
+    Gives [B,4,h,w] their positions, inverse depths and visibility. A `guess` that is right stands, since the copies
+    that a mirror or an array makes share their rest positions.
     """
     batch = max(len(wanted), len(rest))
     wanted, rest = wanted.expand(batch, -1, -1, -1), rest.expand(batch, -1, -1, -1)
     sheet = torch.cat([rest, slopes(rest[:, :3]), near.expand(batch, -1, -1, -1)], 1)
     searched, guessed = _refine(wanted, sheet, _nearest(wanted, rest), STEPS), _refine(wanted, sheet, guess, 2)
-    position, near, visible = (own.where(guessed[2] > 0, other) for own, other in zip(guessed, searched, strict=True))
-    return position, near, visible
+    return torch.cat(guessed, 1).where(guessed[2] > 0, torch.cat(searched, 1))
 
 
 def _nearest(wanted: Tensor, rest: Tensor) -> Tensor:

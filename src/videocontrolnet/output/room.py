@@ -15,7 +15,7 @@ def frame_bytes(size: tuple[int, int], format: str, alpha: bool) -> int:
 
 
 def require_room(folder: Path, needed: float, what: str, remedy: str = "choose an output on another disk") -> None:
-    free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
+    free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.is_dir())).free
     if needed > free:
         raise OutputError(
             f"{what} need at least {needed / 1e6:,.1f} MB, but the disk of {folder} has {free / 1e6:,.1f} MB free. "
